@@ -1,0 +1,44 @@
+"""Image models that keep working on domains they never saw.
+
+`__all__` is the whole public interface. Its names load on first use, so that importing the package
+does not import TensorFlow.
+"""
+
+import importlib
+import os
+from typing import Any
+
+__version__ = "0.1.0"
+
+# TensorFlow reads these once, as it is imported. It leaves oneDNN off on AMD processors, where it
+# makes convolutions up to several times faster.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+
+_HOMES = {
+    "make_config": "resolve",
+    "RunConfig": "config",
+    "train": "experiment",
+    "UserError": "errors",
+    "TaylorLoss": "losses",
+    # For writing a method.
+    "setting": "settings",
+    "MethodEntry": "methods.entry",
+    "LogUniform": "methods.entry",
+    "OneOf": "methods.entry",
+    "Method": "methods.base",
+    "Update": "methods.base",
+    "Group": "methods.base",
+    "Phase": "methods.base",
+    "Context": "methods.context",
+    "Draw": "data.stream",
+    "Batch": "data.stream",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fc_tf' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fc_tf.{_HOMES[name]}"), name)

@@ -1,0 +1,83 @@
+"""The command line.
+
+Each command is a module here. Its docstring is its summary, `Options` holds its own flags,
+`RUN_GROUPS` the groups of run settings that it takes too, and `run(options, settings)` does it.
+"""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+from fc_tf import presets
+from fc_tf.cli import flags
+from fc_tf.errors import Interrupted, RunFailed, UserError, unknown
+
+COMMANDS = {
+    "train": "train, evaluate on the targets and export; run it again to resume",
+    "inspect": "list domains, classes, counts and unreadable files",
+    "evaluate": "probe a model on target domains: SVM, KNN, data fractions, K-shot",
+    "embed": "write the features of images to an .npz",
+    "fit": "fit a classifier for new classes, and export it",
+    "predict": "write each image's label to a CSV",
+    "learn_loss": "learn an ITL loss on the source domains",
+    "sweep": "run methods x targets x seeds",
+    "report": "compare the methods of a study",
+}
+
+
+def main() -> None:
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Runs one command and returns its exit status."""
+    _log_to_terminal()
+    try:
+        _dispatch(list(arguments))
+    except UserError as error:
+        return _fail(2, f"error: {error}")
+    except RunFailed as error:
+        return _fail(1, f"error: {error}")
+    except (Interrupted, KeyboardInterrupt) as error:
+        return _fail(130, f"interrupted: {error}".removesuffix(": "))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        return _fail(2 if error.filename else 1, f"error: {error}")
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    named = bool(arguments) and not arguments[0].startswith("-")
+    name = arguments.pop(0) if named else "train"
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    command: ModuleType = importlib.import_module(f"fc_tf.cli.{name}")
+    if {"-h", "--help", "--helpfull"} & set(arguments):
+        print(flags.usage(command, {} if named else COMMANDS, full="--helpfull" in arguments))
+    else:
+        command.run(*flags.read(command, presets.expand(arguments)))
+
+
+def _log_to_terminal() -> None:
+    handler = logging.StreamHandler()
+    handler.addFilter(_label_warnings)
+    logger = logging.getLogger("fc_tf")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def _label_warnings(record: logging.LogRecord) -> bool:
+    if record.levelno >= logging.WARNING:
+        record.msg = f"warning: {record.msg}"
+    return True
+
+
+def _fail(status: int, message: str) -> int:
+    print(message, file=sys.stderr)
+    return status

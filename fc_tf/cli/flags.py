@@ -1,0 +1,98 @@
+"""absl flags, and their help, made from the settings dataclasses."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from absl import flags
+
+from fc_tf.config import TrainingConfig
+from fc_tf.errors import UserError, unknown
+from fc_tf.methods.catalog import METHODS
+from fc_tf.resolve import known_settings
+from fc_tf.settings import Settings, as_flag, build, declared, parse
+
+_EVERYDAY = {
+    *("dataset", "data_dir", "target", "image_size", "augment", "val_fraction", "seed"),
+    *("backbone", "frozen_stages", "init_from", "method", "loss", "steps", "batch_size"),
+    *("learning_rate", "averaging", "run_dir", "probes", "precision", "strategy"),
+}
+_OWN_METHOD = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+
+
+def read(command: ModuleType, arguments: Sequence[str]) -> tuple[Any, Settings]:
+    """A command's options, and those run settings that were given."""
+    own = declared(command.Options)
+    # Presets serve several commands, so a command that takes some run settings accepts them all.
+    general = known_settings(*_own_methods(arguments)) if command.RUN_GROUPS else {}
+    fields = {**general, **own}
+    values = flags.FlagValues()
+    for name, field in fields.items():
+        define = flags.DEFINE_boolean if field.type is bool else flags.DEFINE_string
+        define(name, None, field.metadata["help"], flag_values=values)
+    try:
+        _, *stray = values(["fc-tf", *_joined_booleans(arguments, fields)])
+    except flags.UnrecognizedFlagError as error:
+        raise unknown("flag", f"--{error.flagname}", (f"--{name}" for name in fields)) from None
+    except flags.Error as error:
+        raise UserError(str(error)) from None
+    if stray:
+        raise UserError(f"unexpected {stray[0]!r}; put the command first, then --name=value flags")
+    given = {name: values[name].value for name in fields if values[name].present}
+    settings = {name: parse(fields[name], given[name]) for name in given if name not in own}
+    return build(command.Options, given), settings
+
+
+def usage(command: ModuleType, commands: Mapping[str, str], full: bool) -> str:
+    name = "[COMMAND]" if commands else command.__name__.rpartition(".")[2]
+    lines = [f"usage: fc-tf {name} [--flagfile=PRESET] [--name=value ...]", ""]
+    if commands:
+        lines += ["Commands", *(f"  {name:<12}{job}" for name, job in commands.items())]
+    else:
+        lines.append(str(command.__doc__).strip())
+    sections = {"Options": declared(command.Options)}
+    for group in command.RUN_GROUPS:
+        shown = {n: f for n, f in declared(group).items() if full or n in _EVERYDAY}
+        sections[group.__doc__] = {n: f for n, f in shown.items() if n not in sections["Options"]}
+    if full and TrainingConfig in command.RUN_GROUPS:
+        sections |= {f"--method={n}: {e.summary}": declared(e.settings) for n, e in METHODS.items()}
+    for title, fields in sections.items():
+        if fields:
+            lines += ["", title, *map(_describe, fields.values())]
+    if TrainingConfig in command.RUN_GROUPS:
+        lines += ["", f"Methods: {', '.join(METHODS)}"]
+    if command.RUN_GROUPS:
+        lines += [
+            "",
+            "Pretrained backbones have defaults of their own. --helpfull lists all flags.",
+        ]
+    return "\n".join(lines)
+
+
+def _describe(field: dataclasses.Field[Any]) -> str:
+    choices = field.metadata["choices"]
+    text = field.metadata["help"] + (f": {', '.join(choices)}" if choices else "")
+    return f"  {as_flag(field.name, field.default):<30} {text}"
+
+
+def _own_methods(arguments: Sequence[str]) -> list[str]:
+    """Users' own methods on the command line; they bring flags of their own."""
+    text = " ".join(arguments)
+    lists = re.findall(r"--methods?[= ](\S+)", text)
+    return [name for names in lists for name in names.split(",") if _OWN_METHOD.fullmatch(name)]
+
+
+def _joined_booleans(
+    arguments: Sequence[str], fields: Mapping[str, dataclasses.Field[Any]]
+) -> list[str]:
+    """absl reads `--flag false` as true and a stray word; people mean `--flag=false`."""
+    switches = {f"--{name}" for name, field in fields.items() if field.type is bool}
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1] in switches and argument.lower() in ("true", "false"):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined

@@ -1,0 +1,26 @@
+"""The failures that end in one line for the user, not in a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad flags or input. The message names the file or flag, and the fix."""
+
+
+class RunFailed(Exception):
+    """Work that started well could not go on: a non-finite loss, a full disk."""
+
+
+class Interrupted(Exception):
+    """A signal stopped the work, after its state was saved."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> UserError:
+    """The error for a name that is not among `valid`, pointing to the nearest one that is."""
+    options = {option.lower(): option for option in valid}
+    if not options:
+        return UserError(f"unknown {what} {name!r}")
+    nearest = options[difflib.get_close_matches(name.lower(), options, n=1, cutoff=0)[0]]
+    listing = f" (one of: {', '.join(options.values())})" if 1 < len(options) <= 10 else ""
+    return UserError(f"unknown {what} {name!r}; did you mean {nearest!r}?{listing}")

@@ -1,0 +1,54 @@
+"""What a method tells the command line, the checks and the search, without TensorFlow."""
+
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fc_tf.settings import Settings
+
+
+@dataclass(frozen=True)
+class LogUniform:
+    low: float
+    high: float
+
+    def sample(self, rng: random.Random) -> float:
+        return float(f"{math.exp(rng.uniform(math.log(self.low), math.log(self.high))):.3g}")
+
+
+@dataclass(frozen=True)
+class OneOf:
+    values: tuple[Any, ...]
+
+    def sample(self, rng: random.Random) -> Any:
+        return rng.choice(self.values)
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    pass
+
+
+@dataclass(frozen=True)
+class MethodEntry:
+    implementation: str
+    """The `Method` subclass as "module:Class", imported only when training starts."""
+    summary: str
+    settings: type = NoSettings
+    """A frozen dataclass of `setting` fields, each of which becomes a flag."""
+    search: Mapping[str, LogUniform | OneOf] = field(default_factory=dict)
+    """Ranges of its own settings for random search; every method also searches the optimizer's."""
+    defaults: Settings = field(default_factory=dict)
+    """General settings that this method changes, where the user gives none."""
+    min_sources: int = 1
+    min_batch_size: int = 1
+    shared_classes: bool = False
+    """Whether every source must have the same classes."""
+    meta_test: bool = False
+    """Whether each step holds out `--meta_test_domains` besides those it trains on."""
+    trains_extractor: bool = False
+    """Whether it has nothing to do when every stage is frozen."""
+    single_device: str = ""
+    """Why it cannot run on several replicas, if it cannot."""
