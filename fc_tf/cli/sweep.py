@@ -1,0 +1,31 @@
+"""Runs methods x targets x seeds. Run it again to resume the study, or to extend it."""
+
+import shlex
+from dataclasses import dataclass
+
+from fc_tf.config import GROUPS
+from fc_tf.settings import Settings, setting
+from fc_tf.studies import sweep
+from fc_tf.studies.design import Request, design_study
+
+RUN_GROUPS = GROUPS
+
+
+@dataclass(frozen=True)
+class Options(Request):
+    jobs: int = setting(1, "runs at once", minimum=1, maximum=256)
+    shard: str = setting("1/1", "i/n does the i-th of n shares of the runs")
+    dry_run: bool = setting(False, "print one command for each run to do, and write nothing")
+
+
+def run(options: Options, settings: Settings) -> None:
+    design = design_study(options, settings)
+    keys = sweep.share(design.study.runs(), options.shard)
+    runs = sweep.pending_runs(design, keys)
+    if options.dry_run:
+        for command in sweep.commands(runs):
+            print(command)
+        return
+    design.study.record(design.folder)
+    sweep.execute(runs, options.jobs, finished=len(keys) - len(runs))
+    print(f"Compare the methods with: report --study_dir={shlex.quote(options.study_dir)}")

@@ -1,0 +1,138 @@
+"""A study's record, study.json, and where its runs lie."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from fc_tf.errors import UserError
+from fc_tf.files import read_json, write_json
+from fc_tf.runs import folder_name
+from fc_tf.settings import Settings, as_flag
+
+FORMAT = 1
+RESERVED_FOLDERS = ("losses", "analyses")
+
+
+class RunKey(NamedTuple):
+    variant: str
+    target: str
+    """One item of --targets: a domain, or several joined by +."""
+    seed: int
+    trial: int = 0
+    fold: str = ""
+    """The source that this run leaves out and is scored on, to rank its trial."""
+
+    @property
+    def path(self) -> Path:
+        return Path(
+            folder_name(self.variant),
+            folder_name(self.target),
+            f"trial{self.trial}" if self.trial else "",
+            f"without_{folder_name(self.fold)}" if self.fold else "",
+            f"seed{self.seed}",
+        )
+
+
+@dataclass(frozen=True)
+class Study:
+    domains: list[str]
+    single_source: bool
+    trials: int
+    select_by: str
+    settings: dict[str, Any]
+    """The shared settings with their defaults filled in, so that a changed default shows."""
+    variants: dict[str, dict[str, Any]]
+    """How each variant's settings differ from the shared ones."""
+    requests: list[dict[str, list[Any]]]
+    """The methods, targets and seeds of each sweep."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Study | None":
+        path = folder / "study.json"
+        if not path.exists():
+            return None
+        content = read_json(path, FORMAT)
+        try:
+            return cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
+        except KeyError as error:
+            raise UserError(f"{path} is damaged: it lacks {error}") from None
+
+    def record(self, folder: Path) -> None:
+        """Adds this study to the one in `folder`, which other shards may be doing too."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / ".lock"):
+            stored = Study.read(folder)
+            merged = stored.extended(self, folder) if stored else self
+            if merged != stored:
+                write_json(folder / "study.json", {"format": FORMAT, **dataclasses.asdict(merged)})
+
+    def extended(self, new: "Study", folder: Path) -> "Study":
+        """Both studies as one. Refuses a `new` whose runs could not be compared with these."""
+        if changes := differences(self._shared(), new._shared()):
+            raise UserError(
+                f"{folder} holds a study with other settings: {changes}; give another --study_dir"
+            )
+        for name in self.variants.keys() & new.variants.keys():
+            if changes := differences(self.settings_of(name), new.settings_of(name)):
+                raise UserError(
+                    f"{folder} holds {name!r} with other settings: {changes}; "
+                    "give the variant another name, or give another --study_dir"
+                )
+        added = {name: own for name, own in new.variants.items() if name not in self.variants}
+        is_covered = set(new.runs()) <= set(self.runs())
+        requests = self.requests if is_covered else self.requests + new.requests
+        return dataclasses.replace(self, variants=self.variants | added, requests=requests)
+
+    def runs(self) -> list[RunKey]:
+        """Seed by seed, so that a half-finished study is balanced."""
+        return sorted(dict.fromkeys(self._runs()), key=lambda run: run.seed)
+
+    def settings_of(self, variant: str) -> dict[str, Any]:
+        return self.settings | self.variants[variant]
+
+    def members(self, target: str) -> list[str]:
+        return [target] if target in self.domains else target.split("+")
+
+    def others(self, target: str) -> list[str]:
+        pool = self.settings["sources"] or self.domains
+        return [domain for domain in pool if domain not in self.members(target)]
+
+    def folds(self, target: str) -> list[str]:
+        return self.others(target) if self.select_by == "leave_one_source_out" else []
+
+    def _runs(self) -> Iterator[RunKey]:
+        for request in self.requests:
+            axes = request["seeds"], request["targets"], range(self.trials), request["methods"]
+            for seed, target, trial, variant in itertools.product(*axes):
+                for fold in ("", *self.folds(target)):
+                    yield RunKey(variant, target, seed, trial, fold)
+
+    def _shared(self) -> dict[str, Any]:
+        design = ("domains", "single_source", "trials", "select_by")
+        return {name: getattr(self, name) for name in design} | self.settings
+
+
+def differences(old: Settings, new: Settings) -> str:
+    """Names the settings that differ. One that was added to fc_tf later is absent from `old`."""
+    return ", ".join(
+        f"{as_flag(name, old[name])} (now {as_flag(name, value).partition('=')[2]})"
+        for name, value in new.items()
+        if old.get(name, value) != value and not _has_moved(name, old[name], value)
+    )
+
+
+def is_path(name: str, value: Any) -> bool:
+    if name in ("weights", "loss"):
+        return bool(value) and not value.isidentifier()
+    return name in ("data_dir", "init_from") and bool(value)
+
+
+def _has_moved(name: str, *values: Any) -> bool:
+    """Studies travel between machines, so two paths count as two things only if both exist."""
+    return all(is_path(name, value) for value in values) and not all(map(os.path.exists, values))

@@ -1,0 +1,155 @@
+"""Doing a study's runs, or printing their commands."""
+
+import logging
+import os
+import re
+import shlex
+import signal
+import sys
+import time
+import traceback
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+import fc_tf
+from fc_tf import experiment
+from fc_tf.errors import Interrupted, RunFailed, UserError
+from fc_tf.resolve import make_config
+from fc_tf.runs import FolderBusy, RunFolder
+from fc_tf.settings import Settings, as_flag
+from fc_tf.studies.design import Design, Run, naming
+from fc_tf.studies.study import RunKey
+from fc_tf.studies.workers import WorkerDied, run_in_workers
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: str = ""
+    is_busy: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+def share(keys: list[RunKey], shard: str) -> list[RunKey]:
+    """The runs of shard i/n. Shard n is shard 0, so that schedulers may count from 0 or 1."""
+    match = re.fullmatch(r"(\d+)/([1-9]\d*)", shard)
+    if not match or int(match[1]) > int(match[2]):
+        raise UserError(f"--shard must be i/n with i at most n, such as 1/4, not {shard!r}")
+    index, count = map(int, match.groups())
+    # Dealt method by method, so that no shard gets all of a slow one.
+    dealt = set(sorted(keys, key=lambda key: key.variant)[index % count :: count])
+    return [key for key in keys if key in dealt]
+
+
+def pending_runs(design: Design, keys: list[RunKey]) -> list[Run]:
+    """The runs with no result yet, each checked as far as it can be without training."""
+    runs, checked = [], set()
+    for key in keys:
+        if RunFolder(design.folder / key.path).result.exists():
+            continue
+        with naming(f"{key.variant} on {key.target}"):
+            runs.append(design.run(key))
+            if key._replace(seed=0) not in checked:
+                checked.add(key._replace(seed=0))
+                _check(runs[-1])
+    return runs
+
+
+def commands(runs: list[Run]) -> list[str]:
+    searches = [_command("learn_loss", run.loss_search) for run in runs if run.loss_search]
+    return [*dict.fromkeys(searches), *(_command("train", run.settings) for run in runs)]
+
+
+def execute(runs: list[Run], jobs: int, finished: int) -> None:
+    """Does the runs, going on past those that fail, and raises at the end if any did."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        outcomes = _gather(_sharing_cores(runs, min(jobs, len(runs))), jobs, finished)
+    except KeyboardInterrupt:
+        raise Interrupted("run the same command again to go on") from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    if busy := sum(outcome.is_busy for outcome in outcomes.values()):
+        log.info("left %d runs to the processes that are working on them", busy)
+    failures = [f"\n  {key.path}: {end.error}" for key, end in outcomes.items() if end.error]
+    if failures:
+        raise RunFailed(f"{len(failures)} of {len(runs)} runs failed:{''.join(failures)}")
+
+
+def _check(run: Run) -> None:
+    if not run.loss_search:
+        experiment.check(make_config(run.settings))
+    # The learned loss has no file yet.
+    elif len(experiment.check(make_config(run.settings, loss="ce", run_dir="")).sources) < 2:
+        raise UserError("learning a loss takes two sources; give --loss the path of a loss.json")
+
+
+def _command(name: str, settings: Settings) -> str:
+    script = Path(fc_tf.__file__).parent.with_name("main.py")
+    is_checkout = script.with_name("pyproject.toml").exists()
+    program = [sys.executable, str(script)] if is_checkout else ["fc-tf"]
+    resolved = make_config(settings).flat()
+    flags = [as_flag(flag, value) for flag, value in resolved.items() if flag in settings]
+    return shlex.join([*program, name, *flags])
+
+
+def _sharing_cores(runs: list[Run], jobs: int) -> list[Run]:
+    if jobs <= 1:
+        return runs
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = {"threads": max(1, cores // jobs)}
+    return [replace(run, settings={**threads, **run.settings}) for run in runs]
+
+
+def _gather(runs: list[Run], jobs: int, finished: int) -> dict[RunKey, Outcome]:
+    outcomes: dict[RunKey, Outcome] = {}
+    warned: set[str] = set()
+    bar = tqdm(total=finished + len(runs), initial=finished, unit="run", smoothing=0)
+    with bar, closing(run_in_workers(_attempt, runs, jobs)) as ended:
+        for run, outcome in ended:
+            if isinstance(outcome, WorkerDied):
+                outcome = Outcome(f"its process died with status {outcome.exit_code}")
+            outcomes[run.key] = outcome
+            problems = [f"{run.key.path} failed"] if outcome.error else outcome.warnings
+            for problem in problems:
+                if problem not in warned:
+                    warned.add(problem)
+                    bar.write(f"warning: {problem}", file=sys.stderr)
+            bar.update()
+    return outcomes
+
+
+def _attempt(run: Run) -> Outcome:
+    """Runs in a worker."""
+    # The parent prints each of the results' warnings once, not once a run.
+    logging.getLogger("fc_tf").setLevel(logging.ERROR)
+    try:
+        config = make_config(run.settings)
+        if run.loss_search:
+            _learn_loss({**run.loss_search, "threads": config.threads})
+        result = experiment.train(config, progress=False)
+    except FolderBusy:
+        return Outcome(is_busy=True)
+    except (UserError, RunFailed, OSError) as error:
+        return Outcome(str(error))
+    except (Interrupted, KeyboardInterrupt):
+        return Outcome("interrupted")
+    except Exception as error:
+        traceback.print_exc()
+        return Outcome(f"{type(error).__name__}: {error}".splitlines()[0])
+    return Outcome(warnings=tuple(result.get("warnings", ())))
+
+
+def _learn_loss(settings: Settings) -> None:
+    from fc_tf.loss_search.search import learn_loss
+
+    while True:
+        try:
+            learn_loss(settings, progress=False)
+            return
+        except FolderBusy:
+            time.sleep(2)

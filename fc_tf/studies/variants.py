@@ -1,0 +1,71 @@
+"""What the names in --methods stand for: each is a set of flags."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from fc_tf import presets
+from fc_tf.errors import UserError, unknown
+from fc_tf.methods.catalog import METHODS
+from fc_tf.settings import Settings
+from fc_tf.studies.study import RESERVED_FOLDERS
+
+BUILT_IN: dict[str, Settings] = {
+    "untouched": {"method": "agg", "steps": 0},
+    "label_smoothing": {"method": "agg", "loss": "label_smoothing"},
+    "sce": {"method": "agg", "loss": "sce"},
+    "focal": {"method": "agg", "loss": "focal"},
+    "itl": {"method": "agg", "loss": "itl"},
+    "feature_critic_flatten": {"method": "feature_critic", "critic": "flatten"},
+}
+
+
+def parse_variants(text: str) -> dict[str, Settings]:
+    """Reads `name: flag=value flag=value; name2: ...`."""
+    defined: dict[str, Settings] = {}
+    for definition in filter(str.strip, text.split(";")):
+        name, colon, flags = (part.strip() for part in definition.partition(":"))
+        if not (name and colon) or "," in name:
+            raise UserError(f"--variants: expected 'name: flag=value ...', not {definition!r}")
+        if name in (*METHODS, *BUILT_IN, *defined):
+            raise UserError(f"--variants: the name {name!r} is taken; choose another")
+        try:
+            words = shlex.split(flags)
+        except ValueError as error:
+            raise UserError(f"--variants: {name}: {error}") from None
+        defined[name] = _read_flags(f"--{word.removeprefix('--')}" for word in words)
+    return defined
+
+
+def find_variants(names: Sequence[str], defined: dict[str, Settings]) -> dict[str, Settings]:
+    """Each variant's own flags, under the name that its folder and the report give it."""
+    variants: dict[str, Settings] = {}
+    for given in names:
+        name, flags = _find(given, {**BUILT_IN, **defined})
+        if name in RESERVED_FOLDERS or variants.setdefault(name, flags) != flags:
+            raise UserError(f"--methods: the name {name!r} is taken; rename {given}")
+    return variants
+
+
+def _find(name: str, named: dict[str, Settings]) -> tuple[str, Settings]:
+    if name in named:
+        return name, named[name]
+    if name in METHODS:
+        return name, {"method": name}
+    if name.endswith(".cfg") or name in presets.preset_names():
+        return Path(name).name.removesuffix(".cfg"), _read_flags([f"--flagfile={name}"])
+    if ":" in name:
+        return name, {"method": name}
+    raise unknown("method or variant", name, [*METHODS, *named, *presets.preset_names()])
+
+
+def _read_flags(arguments: Iterable[str]) -> dict[str, Any]:
+    flags: dict[str, Any] = {}
+    for argument in presets.expand(list(arguments)):
+        name, equals, value = argument.removeprefix("--").partition("=")
+        if equals:
+            flags[name] = value
+        else:
+            flags[name.removeprefix("no")] = not name.startswith("no")
+    return flags
