@@ -1,0 +1,160 @@
+"""Shallow classifiers on fixed features (section 4.1).
+
+A probe is given labelled training examples and unlabelled queries, so that no test label can
+reach its tuning.
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+from sklearn.neighbors import NearestNeighbors
+from sklearn.svm import SVC, LinearSVC
+
+Features = NDArray[np.floating]
+Labels = NDArray[np.integer]
+Mask = NDArray[np.bool_]
+
+# The authors' grid. Ties go to the first entry, which is also the choice with nothing to tune on.
+KERNELS = (linear_kernel, partial(rbf_kernel, gamma=1e-3), partial(rbf_kernel, gamma=1e-4))
+COSTS = (1, 10, 100, 1000)
+METRICS = ("cosine", "euclidean")
+NEIGHBOURS = (1, 3, 5, 10, 20)
+FOLDS = 3
+PAIRWISE_LIMIT = 4000
+"""The most examples that are compared pair by pair, which takes quadratic time and memory."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Features
+    labels: Labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, chosen: Mask) -> "Examples":
+        return Examples(self.features[chosen], self.labels[chosen])
+
+    def shots(self, count: int, rng: np.random.Generator) -> "Examples":
+        """`count` examples of each class, or as many as it has."""
+        return self[ranks_within_class(self.labels, rng) < count]
+
+    def fraction(self, share: float, rng: np.random.Generator) -> "Examples":
+        """That share of each class, and at least one example of it."""
+        quota = np.maximum(1, np.round(share * np.bincount(self.labels)))
+        return self[ranks_within_class(self.labels, rng) < quota[self.labels]]
+
+
+def ranks_within_class(labels: Labels, rng: np.random.Generator) -> Labels:
+    """Numbers each class's examples from 0, in random order."""
+    order = np.lexsort((rng.random(len(labels)), labels))
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+def held_out_folds(labels: Labels, count: int, seed: int) -> list[Mask]:
+    """Stratified folds. A class's only example is never held out, so each fit sees every class."""
+    fold = ranks_within_class(labels, np.random.default_rng(seed)) % count
+    can_be_spared = np.bincount(labels)[labels] > 1
+    masks = (can_be_spared & (fold == index) for index in range(count))
+    return [mask for mask in masks if mask.any()]
+
+
+def svm(train: Examples, queries: Features, seed: int) -> Labels:
+    """Predicts with the SVM that cross-validates best on `train`."""
+    if np.ptp(train.labels) == 0:
+        return np.full(len(queries), train.labels[0])
+    with warnings.catch_warnings():
+        # A solver that stops at its limit is judged by cross-validation like any other.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        solve = _kernel_svm if len(train) <= PAIRWISE_LIMIT else _linear_svm
+        return solve(train, queries, seed)
+
+
+def knn(train: Examples, queries: Features, seed: int) -> Labels:
+    """Predicts with the distance and neighbour count that do best, leaving one out of `train`."""
+    if np.ptp(train.labels) == 0:
+        return np.full(len(queries), train.labels[0])
+    tuning = train.fraction(PAIRWISE_LIMIT / len(train), np.random.default_rng(seed))
+    hits = {}
+    for metric in METRICS:
+        labels, weights = _neighbours(tuning, None, metric, min(NEIGHBOURS[-1], len(tuning) - 1))
+        for count in NEIGHBOURS:
+            predicted = _vote(labels[:, :count], weights[:, :count])
+            hits[metric, min(count, labels.shape[1])] = np.sum(predicted == tuning.labels)
+    return _vote(*_neighbours(train, queries, *max(hits, key=hits.__getitem__)))
+
+
+def _neighbours(
+    train: Examples, queries: Features | None, metric: str, count: int
+) -> tuple[Labels, Features]:
+    """Labels and voting weights, nearest first. With no queries, of each example in `train`."""
+    search = NearestNeighbors(n_neighbors=count, metric=metric, algorithm="brute")
+    distances, positions = search.fit(train.features).kneighbors(queries)
+    return train.labels[positions], 1 / (distances + 1e-12)
+
+
+def _vote(labels: Labels, weights: Features) -> Labels:
+    votes = np.zeros((len(labels), labels.max() + 1))
+    np.add.at(votes, (np.arange(len(labels))[:, None], labels), weights)
+    return votes.argmax(axis=1)
+
+
+def _kernel_svm(train: Examples, queries: Features, seed: int) -> Labels:
+    # Centring changes neither kernel's solution, and speeds up the solver.
+    centre = train.features.mean(axis=0, dtype=np.float64)
+    features, labels = train.features - centre, train.labels
+    hits = np.zeros((len(KERNELS), len(COSTS)))
+    for kernel_hits, kernel in zip(hits, KERNELS, strict=True):
+        gram = kernel(features)
+        for held in held_out_folds(labels, FOLDS, seed):
+            within, across = gram[np.ix_(~held, ~held)], gram[np.ix_(held, ~held)]
+            kernel_hits += [
+                np.sum(predicted == labels[held])
+                for predicted in _predictions_by_cost(within, labels[~held], across)
+            ]
+    best_kernel, best_cost = divmod(int(hits.argmax()), len(COSTS))
+    kernel = KERNELS[best_kernel]
+    machine = _machine(COSTS[best_cost]).fit(kernel(features), labels)
+    chunks = np.array_split(queries, 1 + len(queries) // PAIRWISE_LIMIT)
+    return np.concatenate([machine.predict(kernel(chunk - centre, features)) for chunk in chunks])
+
+
+def _predictions_by_cost(within: Features, labels: Labels, across: Features) -> Iterator[Labels]:
+    settled = False
+    for cost in COSTS:
+        # Once no coefficient reaches the cost, a higher cost has the same solution.
+        if not settled:
+            machine = _machine(cost).fit(within, labels)
+            predicted = machine.predict(across)
+            settled = np.abs(machine.dual_coef_).max() < cost
+        yield predicted
+
+
+def _machine(cost: float) -> SVC:
+    return SVC(C=cost, kernel="precomputed", max_iter=50_000)
+
+
+def _linear_svm(train: Examples, queries: Features, seed: int) -> Labels:
+    centre = train.features.mean(axis=0)
+    length = np.sqrt(train.features.var(axis=0).sum()) or 1
+    train = Examples((train.features - centre) / length, train.labels)
+
+    def predict(cost: float, examples: Examples, features: Features) -> Labels:
+        machine = LinearSVC(C=cost, dual=True, tol=0.1, max_iter=200, random_state=seed)
+        return machine.fit(examples.features, examples.labels).predict(features)
+
+    # With this many examples, one fold is enough.
+    hits = np.zeros(len(COSTS))
+    for held in held_out_folds(train.labels, FOLDS, seed)[:1]:
+        fitting, check = train[~held], train[held]
+        hits += [np.sum(predict(cost, fitting, check.features) == check.labels) for cost in COSTS]
+    return predict(COSTS[hits.argmax()], train, (queries - centre) / length)
