@@ -1,0 +1,169 @@
+"""From listed domains to labelled splits of their cached images."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fc_tf.config import DataConfig
+from fc_tf.data.benchmark import Benchmark, Source, Split, Target
+from fc_tf.data.cache import Findings, Store, open_store
+from fc_tf.data.classes import name_key, spellings
+from fc_tf.data.domain import Domain, Example, some
+from fc_tf.data.splits import hold_out, subsample
+from fc_tf.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+PROBE_TEST_FRACTION = 0.5
+_EVERY_SPLIT = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    domain: Domain
+    examples: list[Example]
+    findings: Findings
+
+    def readable(self, *splits: str) -> Iterator[tuple[int, Example]]:
+        """The positions and examples of these splits, or of all."""
+        for row, example in enumerate(self.examples):
+            if example.split in (splits or _EVERY_SPLIT) and row not in self.findings.broken:
+                yield row, example
+
+    def labels(self, *splits: str) -> set[str]:
+        return {example.label for _, example in self.readable(*splits)}
+
+    def unreadable(self) -> list[str]:
+        return [f"{self.examples[row].path}: {why}" for row, why in self.findings.broken.items()]
+
+    def notes(self) -> list[str]:
+        """What is amiss, apart from the unreadable files."""
+        notes, name = list(self.domain.notes), self.domain.name
+        present, trained = self.labels(), self.labels("train")
+        listed = self.domain.classes() | {example.label for example in self.examples}
+        if empty := sorted(listed - present):
+            notes.append(f"{name} has no readable image of {some(empty)}")
+        if trained and (untrained := sorted(present - trained)):
+            notes.append(f"{name} has no training image of {some(untrained)}")
+        return notes
+
+
+def assemble(
+    config: DataConfig, sources: Sequence[Domain], targets: Sequence[Domain], shared: bool
+) -> Benchmark:
+    opened_sources = [_open(config, domain) for domain in sources]
+    opened_targets = [_open(config, domain) for domain in targets]
+    decoded_sources = [decoded for decoded, _ in opened_sources]
+    for note in leaks(decoded_sources, [decoded for decoded, _ in opened_targets]):
+        logger.warning("%s", note)
+    head = shared_classes(decoded_sources) if shared else None
+    return Benchmark(
+        tuple(_source(config, *opened, head) for opened in opened_sources),
+        tuple(_target(config, *opened, head) for opened in opened_targets),
+        shared,
+    )
+
+
+def assemble_target(config: DataConfig, domain: Domain) -> Target:
+    """A target on its own, with no head to name its classes."""
+    return _target(config, *_open(config, domain), None)
+
+
+def shared_classes(sources: Iterable[Decoded]) -> dict[str, str]:
+    """The shared head's class for each `name_key`. Targets have no say in it."""
+    return spellings(label for source in sources for label in source.labels("train", "val"))
+
+
+def new_classes(target: Decoded, head: Mapping[str, str]) -> list[str]:
+    return sorted(label for label in target.labels() if name_key(label) not in head)
+
+
+def leaks(sources: Sequence[Decoded], targets: Sequence[Decoded]) -> Iterator[str]:
+    """Names the images that a target has in common with what a source trains or validates on."""
+    for target in targets:
+        paths = {target.findings.digests[row]: example.path for row, example in target.readable()}
+        for source in sources:
+            pairs = [
+                f"{example.path} = {paths[digest]}"
+                for row, example in source.readable("train", "val")
+                if (digest := source.findings.digests[row]) in paths
+            ]
+            if pairs:
+                yield (
+                    f"the source {source.domain.name} and the target {target.domain.name} have "
+                    f"identical images, which flatters the target's scores: {some(pairs, 3)}"
+                )
+
+
+def _open(config: DataConfig, domain: Domain) -> tuple[Decoded, Store]:
+    examples = domain.examples()
+    store = open_store(domain, len(examples), config.image_size, config.cache_root)
+    decoded = Decoded(domain, examples, store.findings)
+    if not decoded.labels():
+        cause = some(decoded.unreadable(), 1) or "none is labelled"
+        raise UserError(f"{domain.name} has no readable image: {cause}")
+    for problem in decoded.unreadable():
+        logger.warning("skipped %s", problem)
+    for note in decoded.notes():
+        logger.warning("%s", note)
+    return decoded, store
+
+
+def _source(
+    config: DataConfig, decoded: Decoded, store: Store, head: Mapping[str, str] | None
+) -> Source:
+    names = _names(decoded.labels("train", "val"), head)
+    classes = tuple(sorted((head or names).values()))
+    training = ("train", "val") if decoded.domain.trains_on_val else ("train",)
+    train = _split(decoded, store, names, classes, training)
+    if not train:
+        raise UserError(
+            f"the source {decoded.domain.name} has no training images; "
+            "add a train split, or leave it out with --sources"
+        )
+    val = None if "val" in training else _split(decoded, store, names, classes, ("val",))
+    if not val:
+        train, val = hold_out(train, config.val_fraction, config.seed)
+    train = subsample(train, config.images_per_domain, config.seed)
+    return Source(decoded.domain.name, classes, train, val or None)
+
+
+def _target(
+    config: DataConfig, decoded: Decoded, store: Store, head: Mapping[str, str] | None
+) -> Target:
+    name = decoded.domain.name
+    if head and (new := new_classes(decoded, head)):
+        logger.info("%s has classes that no source has (%s): it gets probes only", name, some(new))
+        head = None
+    names = _names(decoded.labels(), head)
+    classes = tuple(sorted(set(names.values())))
+    parts = (_split(decoded, store, names, classes, (split,)) for split in _EVERY_SPLIT)
+    probe_train, *held = (part for part in parts if part)
+    if held:
+        test = probe_test = held[-1]
+    else:
+        test = probe_train
+        probe_train, probe_test = hold_out(test, PROBE_TEST_FRACTION, config.seed)
+    if decoded.domain.scored_whole:
+        test = _split(decoded, store, names, classes, _EVERY_SPLIT)
+    return Target(name, classes, test, probe_train, probe_test, known_classes=head is not None)
+
+
+def _names(labels: Iterable[str], head: Mapping[str, str] | None) -> dict[str, str]:
+    """The class of each label. Without a shared head case matters: `A` and `a` may be glyphs."""
+    return {label: head[name_key(label)] if head else label for label in labels}
+
+
+def _split(
+    decoded: Decoded,
+    store: Store,
+    names: Mapping[str, str],
+    classes: Sequence[str],
+    splits: Sequence[str],
+) -> Split:
+    position = {name: index for index, name in enumerate(classes)}
+    rows = np.fromiter((row for row, _ in decoded.readable(*splits)), np.int64)
+    labels = np.fromiter((position[names[decoded.examples[row].label]] for row in rows), np.int32)
+    return Split(store.pixels, rows, labels, store.key)
