@@ -48,6 +48,7 @@ class DataConfig:
     augment: str = setting(
         "none", "training augmentation", choices=("none", "shift", "flip_crop", "strong")
     )
+    crop_padding: int = setting(4, "most pixels that shift and flip_crop move an image", maximum=64)
     seed: int = setting(0, "decides the data split, the starting weights and the image order")
     cache_dir: str = setting("", "where decoded images go, if not the user's cache", neutral=True)
 

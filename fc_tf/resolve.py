@@ -49,6 +49,7 @@ def make_config(settings: Settings | None = None, /, **more: object) -> RunConfi
     if config.needs_validation and not config.val_fraction:
         config = dataclasses.replace(config, val_fraction=_DEFAULT_VAL_FRACTION)
     _check(config)
+    entry.check(config)
     return _with_absolute_paths(config)
 
 

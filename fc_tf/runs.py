@@ -119,7 +119,14 @@ class RunFolder:
                 write_json(self.config, {"format": FORMAT, **settings})
                 flags = "".join(f"{as_flag(*item)}\n" for item in settings.items())
                 write_text(self.path / "flags.cfg", flags)
-            yield
+            try:
+                yield
+            except UserError:
+                # The run never began, so the corrected command may use the folder.
+                if not self.metrics.exists() and not self.result.exists():
+                    self.config.unlink()
+                    (self.path / "flags.cfg").unlink()
+                raise
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, {"format": FORMAT, **result})

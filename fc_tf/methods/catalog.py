@@ -3,9 +3,13 @@
 import pkgutil
 from dataclasses import dataclass
 
+from fc_tf.config import RunConfig
 from fc_tf.errors import UserError, unknown
 from fc_tf.methods.entry import LogUniform, MethodEntry
+from fc_tf.models.catalog import BACKBONES
 from fc_tf.settings import setting
+
+_MOST_CRITIC_WEIGHTS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -19,8 +23,22 @@ class FeatureCriticSettings:
         "exact", "first_order leaves out the virtual step", choices=("exact", "first_order")
     )
     meta_every: int = setting(1, "update the critic every this many steps", minimum=1)
-    warmup_steps: int = setting(0, "first steps, in which the critic alone learns")
-    finetune_steps: int = setting(0, "last steps, on all sources, with the critic fixed")
+    warmup_share: float = setting(0.0, "share of the steps that train the critic alone", maximum=1)
+    finetune_share: float = setting(
+        0.0, "share of the steps, at the end, on all sources with the critic fixed", maximum=1
+    )
+
+
+def _check_feature_critic(config: RunConfig) -> None:
+    settings = config.method_settings
+    if settings.warmup_share + settings.finetune_share > 1:
+        raise UserError("--warmup_share and --finetune_share add up to more than 1; lower one")
+    weights = BACKBONES[config.backbone].width ** 2 * settings.critic_width
+    if settings.critic == "flatten" and weights > _MOST_CRITIC_WEIGHTS:
+        raise UserError(
+            f"--critic=flatten would need {weights:,} weights on {config.backbone}, over the limit "
+            f"of {_MOST_CRITIC_WEIGHTS:,}; use --critic=mlp or a smaller --critic_width"
+        )
 
 
 METHODS = {
@@ -35,6 +53,7 @@ METHODS = {
         min_sources=2,
         meta_test=True,
         trains_extractor=True,
+        check=_check_feature_critic,
     ),
     "agg": MethodEntry("fc_tf.methods.agg:Agg", "plain training on the pooled sources"),
 }

@@ -2,10 +2,11 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fc_tf.config import RunConfig
 from fc_tf.settings import Settings
 
 
@@ -44,6 +45,7 @@ class MethodEntry:
     """General settings that this method changes, where the user gives none."""
     min_sources: int = 1
     min_batch_size: int = 1
+    batch_multiple: int = 1
     shared_classes: bool = False
     """Whether every source must have the same classes."""
     meta_test: bool = False
@@ -52,3 +54,5 @@ class MethodEntry:
     """Whether it has nothing to do when every stage is frozen."""
     single_device: str = ""
     """Why it cannot run on several replicas, if it cannot."""
+    check: Callable[[RunConfig], None] = lambda config: None
+    """Raises `UserError` for any other settings that it cannot serve."""

@@ -33,3 +33,11 @@ class Predictor:
         for stage in self.stages:
             features = stage(features)
         return keras.Model(pixels, features, name="extractor")
+
+
+def chain(shape: Sequence[int], *layers: keras.Layer, name: str | None = None) -> keras.Model:
+    """A functional model that applies `layers` in turn to inputs of one example's `shape`."""
+    outputs = inputs = keras.Input(shape)
+    for layer in layers:
+        outputs = layer(outputs)
+    return keras.Model(inputs, outputs, name=name)

@@ -8,6 +8,7 @@ from fc_tf.settings import Settings
 @dataclass(frozen=True)
 class BackboneEntry:
     stages: int
+    width: int
     min_size: int
     size_multiple: int = 1
     pretrained: bool = True
@@ -30,18 +31,19 @@ _FINE_TUNING = {
 }
 
 BACKBONES = {
-    "lenet": BackboneEntry(3, min_size=16, pretrained=False),
+    "lenet": BackboneEntry(3, width=128, min_size=16, pretrained=False),
     "resnet18": BackboneEntry(
-        4, min_size=16, defaults={**_FINE_TUNING, "image_size": 112, "frozen_stages": 2}
+        4, width=512, min_size=16, defaults={**_FINE_TUNING, "image_size": 112, "frozen_stages": 2}
     ),
     "resnet50": BackboneEntry(
-        4, min_size=16, defaults={**_FINE_TUNING, "image_size": 112, "frozen_stages": 3}
+        4, width=2048, min_size=16, defaults={**_FINE_TUNING, "image_size": 112, "frozen_stages": 3}
     ),
     "alexnet": BackboneEntry(
-        7, min_size=63, defaults={**_FINE_TUNING, "image_size": 224, "frozen_stages": 5}
+        7, width=4096, min_size=63, defaults={**_FINE_TUNING, "image_size": 224, "frozen_stages": 5}
     ),
     "dinov2_small": BackboneEntry(
         12,
+        width=384,
         min_size=14,
         size_multiple=14,
         defaults={**_FINE_TUNING, "image_size": 112, "frozen_stages": 10},

@@ -1,0 +1,45 @@
+"""Train on the source domains, evaluate on the targets and export. Run it again to resume."""
+
+import logging
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from fc_tf import experiment
+from fc_tf.config import GROUPS
+from fc_tf.resolve import make_config
+from fc_tf.runs import RunFolder
+from fc_tf.settings import Settings
+
+log = logging.getLogger(__name__)
+
+RUN_GROUPS = GROUPS
+_MEASURES = {"accuracy": "accuracy", "unseen_accuracy": "on new digits", "svm": "SVM", "knn": "KNN"}
+
+
+@dataclass(frozen=True)
+class Options:
+    pass
+
+
+def run(options: Options, settings: Settings) -> None:
+    config = make_config(settings)
+    if result := experiment.train(config):
+        print(summary(result, experiment.run_folder(config)))
+        for warning in result["warnings"]:
+            log.warning(warning)
+
+
+def summary(result: dict[str, Any], folder: RunFolder) -> str:
+    rows = [("Run", f"{result['method']}, seed {result['seed']}, {result['steps']} steps")]
+    if "validation_accuracy" in result:
+        rows.append(("Sources", f"validation accuracy {result['validation_accuracy']:.1%}"))
+    for name, scores in result["targets"].items():
+        shown = [f"{label} {scores[key]:.1%}" for key, label in _MEASURES.items() if key in scores]
+        rows.append((f"Target {name}", ", ".join(shown) or "new classes, and no --probes"))
+    rows.append(("Results", str(folder.result)))
+    if folder.export.exists():
+        rows.append(("SavedModel", str(folder.export)))
+    rows.append(("Curves", f"tensorboard --logdir {shlex.quote(str(folder.tensorboard))}"))
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)

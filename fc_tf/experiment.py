@@ -1,0 +1,64 @@
+"""One run, from its settings to its folder. TensorFlow is imported only if there is work to do."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fc_tf.checks import check
+from fc_tf.config import RunConfig
+from fc_tf.errors import RunFailed
+from fc_tf.runs import RunFolder, folder_name
+from fc_tf.training.cluster import find_cluster
+from fc_tf.training.signals import abort, on_stop
+
+
+def run_folder(config: RunConfig) -> RunFolder:
+    """`--run_dir`, or a folder under runs/ that only a run with the same settings would choose."""
+    if config.run_dir:
+        return RunFolder(Path(config.run_dir).expanduser())
+    digest = hashlib.sha256(json.dumps(config.flat(neutral=False), sort_keys=True).encode())
+    name = "-".join([config.dataset, config.method, "+".join(config.target) or "all"])
+    return RunFolder(Path("runs", f"{folder_name(name)}-{digest.hexdigest()[:6]}"))
+
+
+def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
+    """Trains, evaluates and exports, or resumes doing so, and returns the content of result.json.
+
+    On a worker other than the chief it only trains, and returns an empty result.
+    """
+    folder = run_folder(config)
+    config = replace(config, run_dir=str(folder.path))
+    decisive = config.flat(neutral=False)
+    folder.check_settings(decisive)
+    if folder.result.exists():
+        return folder.read_result()
+    plan = check(config)
+    chief = find_cluster(config).is_chief
+    claim = folder.claim(config.flat(), decisive) if chief else contextlib.nullcontext()
+    with on_stop(abort), disk_errors(folder), claim:
+        if not folder.result.exists():
+            from fc_tf.pipeline import run
+
+            run(config, plan, folder, chief, progress)
+    return folder.read_result() if chief else {}
+
+
+@contextlib.contextmanager
+def disk_errors(folder: RunFolder) -> Iterator[None]:
+    """Turns a full disk, met by Python or by TensorFlow, into one line."""
+    try:
+        yield
+    except Exception as error:
+        codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+        if not any(os.strerror(code) in str(error) for code in codes):
+            raise
+        raise RunFailed(
+            f"the disk is full; {folder.path} keeps its last checkpoint, so free some space and "
+            "run the same command"
+        ) from None

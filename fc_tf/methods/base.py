@@ -1,0 +1,124 @@
+"""What a method is: parameter groups, and steps that return updates and change nothing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from fc_tf.config import RunConfig
+from fc_tf.data.stream import Batches, Draw
+from fc_tf.methods.context import Context
+from fc_tf.models.backbone import Predictor
+from fc_tf.models.network import Network, Weights
+from fc_tf.runs import Record
+
+
+@dataclass(frozen=True)
+class Group:
+    """Variables that one optimizer updates. What is left as None follows the run's settings."""
+
+    variables: Sequence[keras.Variable]
+    optimizer: str | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    beta1: float = 0.9
+    epsilon: float = 1e-8
+    by_row: bool = False
+    """Whether each row is a model of its own, to be left alone when it has no gradient."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """By group: gradients for its optimizer, or new values. All of it is applied, or none."""
+
+    gradients: Mapping[str, Weights] = field(default_factory=dict)
+    values: Mapping[str, Weights] = field(default_factory=dict)
+    metrics: Mapping[str, tf.Tensor] = field(default_factory=dict)
+
+
+Step = Callable[[Batches, Context], Update]
+Examples = Callable[[int], Sequence[tuple[Any, Any]]]
+"""For each source, the predictor's inputs and labels of at most this many training images."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of training. Selection and weight averaging look at the last phase only."""
+
+    length: int
+    cycle: Sequence[tuple[Step, int]] = ()
+    """Steps, and how many times in a row each is taken; the cycle repeats."""
+    draws: Mapping[str, Draw] = field(default_factory=dict)
+    resets: Sequence[str] = ()
+    """Groups whose optimizers start afresh."""
+    begin: Callable[[Examples], Mapping[str, Sequence[Any]]] | None = None
+    """Runs eagerly before the first step, and returns new values by group."""
+
+
+class Method:
+    """Subclasses write `step`. By default it gets one draw, "train", from every source."""
+
+    earliest_stage: ClassVar[int | None] = None
+    """How many stages in it needs to reach, if into the frozen ones; 0 is the pixels."""
+
+    def __init__(self, network: Network, sources: int, config: RunConfig) -> None:
+        self.network = network
+        self.sources = sources
+        self.config = config
+        self.settings = config.method_settings
+        self.draws = {"train": Draw(sources, config.batch_size)}
+        self.groups = {
+            "extractor": Group(network.extractor_variables),
+            "heads": Group(network.heads.variables, by_row=len(network.head_classes) > 1),
+        }
+        self.build()
+
+    def build(self) -> None:
+        """Makes the method's own networks and state, and adds to `groups` and `draws`."""
+
+    def step(self, batches: Batches, context: Context) -> Update:
+        raise NotImplementedError
+
+    def phases(self) -> list[Phase]:
+        return [Phase(self.config.steps, [(self.step, 1)], self.draws)]
+
+    def predictor(self) -> Predictor:
+        """The model to evaluate and export. It must begin with the network's frozen stages."""
+        return self.network.predictor()
+
+    def warnings(self, history: Sequence[Record]) -> list[str]:
+        """What the user should know about a finished run, from its curves."""
+        return []
+
+    def split_draws(self) -> dict[str, Draw]:
+        """The draws of a method that holds some sources out of every step."""
+        config = self.config
+        trained = config.meta_train_domains or self.sources - config.meta_test_domains
+        return {
+            "train": Draw(trained, config.batch_size),
+            "test": Draw(config.meta_test_domains, config.meta_batch_size, held_out=True),
+        }
+
+
+def state(initial: Sequence[Any]) -> Group:
+    """A group that steps set through `Update.values`, with no optimizer."""
+    dtype = keras.config.floatx()
+    return Group([keras.Variable(value, dtype=dtype, trainable=False) for value in initial], "none")
+
+
+def add(weights: Weights, others: Weights) -> Weights:
+    return [weight + other for weight, other in zip(weights, others, strict=True)]
+
+
+def scaled(weights: Weights, factor: tf.Tensor | float) -> Weights:
+    return [factor * weight for weight in weights]
+
+
+def descend(weights: Weights, gradients: Weights, step_size: tf.Tensor | float) -> Weights:
+    return add(weights, scaled(gradients, -step_size))
+
+
+def dot(weights: Weights, others: Weights) -> tf.Tensor:
+    return tf.add_n([tf.reduce_sum(a * b) for a, b in zip(weights, others, strict=True)])

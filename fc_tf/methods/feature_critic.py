@@ -1,0 +1,160 @@
+"""Feature-Critic (Li, Yang, Zhou and Hospedales 2019), Algorithm 2.
+
+A critic with weights omega scores the features. Its score is an auxiliary loss for the extractor,
+and it learns to make a step with that loss better, on held-out domains, than a step without.
+"""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+import tensorflow as tf
+
+from fc_tf.data.stream import Batch, Batches
+from fc_tf.losses import cross_entropy
+from fc_tf.methods.base import Group, Method, Phase, Update, add, descend, dot, scaled
+from fc_tf.methods.context import Context
+from fc_tf.models.critics import CRITICS
+from fc_tf.models.network import Weights, read
+from fc_tf.runs import Record
+
+_RATIO = "gradient/auxiliary_to_supervised"
+_VANISHED = 1e-3
+
+
+class FeatureCritic(Method):
+    def build(self) -> None:
+        self.critic = CRITICS[self.settings.critic](self.network.width, self.settings.critic_width)
+        self.draws = self.split_draws()
+        # Meta-gradients are so small that the usual epsilon, or any weight decay, would swamp them.
+        self.groups["critic"] = Group(
+            self.critic.mlp.variables,
+            learning_rate=self.settings.critic_learning_rate,
+            weight_decay=0,
+            epsilon=1e-16,
+        )
+
+    def step(self, batches: Batches, context: Context) -> Update:
+        train, test, alpha = batches["train"], batches["test"], context.learning_rate
+        theta, phi = self.network.weights()
+        omega = read(self.groups["critic"].variables)
+        with tf.GradientTape(watch_accessed_variables=False) as outer:
+            outer.watch(omega)
+            with tf.GradientTape(persistent=True) as inner:
+                inner.watch([theta, phi])
+                supervised, auxiliary = self.losses(theta, phi, omega, train, context)
+            auxiliary_grad = context.gradient(inner, auxiliary, theta)
+        supervised_grad, head_grad = context.gradient(inner, supervised, [theta, phi])
+        total_grad = add(supervised_grad, auxiliary_grad)
+
+        theta_old = descend(theta, supervised_grad, alpha)
+        theta_new = descend(theta, total_grad, alpha)
+        loss_old = self.test_losses(theta_old, phi, test, context)
+        with tf.GradientTape() as meta:
+            meta.watch(theta_new)
+            loss_new = self.test_losses(theta_new, phi, test, context)
+            change = context.mean(loss_new - loss_old)
+            if context.half_precision:
+                # Half precision cannot tell the two sets of weights apart, so the change is noise.
+                change -= tf.stop_gradient(change)
+            meta_loss = tf.reduce_sum(tf.tanh(change))
+        direction = context.gradient(meta, meta_loss, theta_new)
+        if context.half_precision:
+            meta_loss = -alpha * dot(direction, auxiliary_grad)
+        # omega reaches the meta-loss only through theta_new = ... - alpha * auxiliary_grad.
+        critic_grad = context.chain(outer, auxiliary_grad, direction, omega)
+        critic_grad = scaled(critic_grad, -alpha * self.settings.meta_scale)
+
+        norm = tf.linalg.global_norm
+        return Update(
+            {"extractor": total_grad, "heads": head_grad, "critic": critic_grad},
+            metrics={
+                **self.metrics(supervised, auxiliary, train),
+                "loss/meta": meta_loss,
+                _RATIO: tf.math.divide_no_nan(norm(auxiliary_grad), norm(supervised_grad)),
+            },
+        )
+
+    def first_order_step(self, batches: Batches, context: Context) -> Update:
+        """Linearises the meta-loss about theta, which spares both virtual steps."""
+        train, test, alpha = batches["train"], batches["test"], context.learning_rate
+        theta, phi = self.network.weights()
+        omega = read(self.groups["critic"].variables)
+        with tf.GradientTape() as meta:
+            meta.watch(theta)
+            test_loss = tf.reduce_sum(self.test_losses(theta, phi, test, context))
+        direction = context.gradient(meta, test_loss, theta)
+        with tf.GradientTape(watch_accessed_variables=False) as outer:
+            outer.watch(omega)
+            with tf.GradientTape() as inner:
+                inner.watch([theta, phi])
+                supervised, auxiliary = self.losses(theta, phi, omega, train, context)
+                total = supervised + auxiliary
+            # The supervised part does not depend on omega, so one backward pass serves both.
+            total_grad, head_grad = context.gradient(inner, total, [theta, phi])
+        critic_grad = context.chain(outer, total_grad, direction, omega)
+        critic_grad = scaled(critic_grad, -alpha * self.settings.meta_scale)
+        return Update(
+            {"extractor": total_grad, "heads": head_grad, "critic": critic_grad},
+            metrics=self.metrics(supervised, auxiliary, train),
+        )
+
+    def fixed_critic_step(self, batches: Batches, context: Context) -> Update:
+        theta, phi = self.network.weights()
+        omega = read(self.groups["critic"].variables)
+        with tf.GradientTape() as tape:
+            tape.watch([theta, phi])
+            supervised, auxiliary = self.losses(theta, phi, omega, batches["train"], context)
+            total = supervised + auxiliary
+        return Update(
+            context.gradient(tape, total, {"extractor": theta, "heads": phi}),
+            metrics=self.metrics(supervised, auxiliary, batches["train"]),
+        )
+
+    def losses(
+        self, theta: Weights, phi: Weights, omega: Weights, batch: Batch, context: Context
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The two terms of Eq. 2, each summed over the domains."""
+        features = self.network.features(theta, batch.inputs, context.noise)
+        auxiliary = self.settings.auxiliary_weight * self.critic(omega, features, context.mean)
+        return tf.reduce_sum(self.network.losses(phi, features, batch)), tf.reduce_sum(auxiliary)
+
+    def test_losses(
+        self, theta: Weights, phi: Weights, batch: Batch, context: Context
+    ) -> tf.Tensor:
+        """Eq. 4: cross-entropy on each held-out domain, whatever loss the extractor trains with."""
+        features = self.network.features(theta, batch.inputs, context.noise)
+        return self.network.losses(phi, features, batch, cross_entropy)
+
+    def metrics(
+        self, supervised: tf.Tensor, auxiliary: tf.Tensor, batch: Batch
+    ) -> dict[str, tf.Tensor]:
+        domains = batch.domains.shape[0]
+        return {"loss/supervised": supervised / domains, "loss/auxiliary": auxiliary / domains}
+
+    def phases(self) -> list[Phase]:
+        settings, steps = self.settings, self.config.steps
+        meta_step = self.step if settings.meta_gradient == "exact" else self.first_order_step
+
+        def critic_step(batches: Batches, context: Context) -> Update:
+            update = meta_step(batches, context)
+            return replace(update, gradients={"critic": update.gradients["critic"]})
+
+        warmup = round(settings.warmup_share * steps)
+        finetune = min(round(settings.finetune_share * steps), steps - warmup)
+        cycle = [(meta_step, 1), (self.fixed_critic_step, settings.meta_every - 1)]
+        every_source = {"train": replace(self.draws["train"], domains=self.sources)}
+        return [
+            Phase(warmup, [(critic_step, 1)], self.draws),
+            Phase(steps - warmup - finetune, cycle, self.draws),
+            Phase(finetune, [(self.fixed_critic_step, 1)], every_source),
+        ]
+
+    def warnings(self, history: Sequence[Record]) -> list[str]:
+        ratios = [record[_RATIO] for record in history if _RATIO in record][-5:]
+        if not ratios or statistics.median(ratios) >= _VANISHED:
+            return []
+        return [
+            f"the critic's gradient has vanished ({statistics.median(ratios):.0e} of the "
+            "supervised one), so training ended as AGG would"
+        ]

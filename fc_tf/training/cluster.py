@@ -1,0 +1,29 @@
+"""This process's place among the workers, from TF_CONFIG. Imports no TensorFlow."""
+
+import json
+import os
+from dataclasses import dataclass
+
+from fc_tf.config import MachineConfig
+from fc_tf.errors import UserError
+
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+@dataclass(frozen=True)
+class Cluster:
+    workers: int = 1
+    is_chief: bool = True
+
+
+def find_cluster(config: MachineConfig) -> Cluster:
+    text = os.environ.get("TF_CONFIG", "")
+    if config.strategy != "multi_worker" and not (config.strategy == "auto" and text):
+        return Cluster()
+    try:
+        content = json.loads(text)
+        jobs, task = content["cluster"], content["task"]
+        tasks = [(job, i) for job in ("chief", "worker") for i in range(len(jobs.get(job, ())))]
+        return Cluster(len(tasks), tasks.index((task["type"], task["index"])) == 0)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"several workers need a valid TF_CONFIG, such as {_EXAMPLE}") from None

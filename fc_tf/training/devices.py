@@ -1,0 +1,74 @@
+"""Threads, devices, precision and the distribution strategy."""
+
+import contextlib
+import functools
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from fc_tf.config import MachineConfig
+from fc_tf.errors import UserError
+from fc_tf.training.cluster import find_cluster
+
+
+@dataclass(frozen=True)
+class Machine:
+    strategy: tf.distribute.Strategy
+    policy: str
+    xla: bool
+    """XLA is slower than oneDNN on a CPU, and cannot compile around collectives."""
+
+    @property
+    def replicas(self) -> int:
+        return int(self.strategy.num_replicas_in_sync)
+
+    def highest(self, value: int) -> int:
+        """The highest of the values that the workers pass; all must call it together."""
+        if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            return value
+        local = self.strategy.run(lambda: tf.constant([value], tf.int64))
+        return int(self.strategy.gather(local, axis=0).numpy().max())
+
+
+def set_up(config: MachineConfig) -> Machine:
+    gpus = tf.config.list_physical_devices("GPU")
+    # All this can be set only before TensorFlow's first op; later runs in a process inherit it.
+    with contextlib.suppress(RuntimeError):
+        if config.threads:
+            tf.config.threading.set_intra_op_parallelism_threads(config.threads)
+            tf.config.threading.set_inter_op_parallelism_threads(config.threads)
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+        if config.cpu_devices > 1:
+            parts = [tf.config.LogicalDeviceConfiguration()] * config.cpu_devices
+            (cpu,) = tf.config.list_physical_devices("CPU")
+            tf.config.set_logical_device_configuration(cpu, parts)
+    if config.cpu_devices > 1:
+        gpus = []
+    strategy = _strategy(config, len(gpus))
+    policy = _best_policy(gpus) if config.precision == "auto" else config.precision
+    return Machine(strategy, policy, xla=bool(gpus) and strategy.num_replicas_in_sync == 1)
+
+
+def _strategy(config: MachineConfig, gpus: int) -> tf.distribute.Strategy:
+    if find_cluster(config).workers > 1:
+        return _multi_worker()
+    if config.strategy == "single" or max(gpus, config.cpu_devices) == 1:
+        return tf.distribute.get_strategy()
+    devices = tf.config.list_logical_devices("GPU" if gpus else "CPU")
+    if len(devices) < config.cpu_devices:
+        raise UserError("--cpu_devices must be set before TensorFlow runs; use a new process")
+    return _mirrored(tuple(device.name for device in devices))
+
+
+# A process can have only one strategy of each kind.
+_mirrored = functools.cache(tf.distribute.MirroredStrategy)
+_multi_worker = functools.cache(tf.distribute.MultiWorkerMirroredStrategy)
+
+
+def _best_policy(gpus: list[tf.config.PhysicalDevice]) -> str:
+    details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+    capability = min((d.get("compute_capability", (0, 0)) for d in details), default=(0, 0))
+    if capability >= (8, 0):
+        return "mixed_bfloat16"
+    return "mixed_float16" if capability >= (7, 0) else "float32"

@@ -1,0 +1,90 @@
+"""A cache on disk of the frozen stages' outputs, shared by every run that has the same prefix."""
+
+import hashlib
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from fc_tf.config import RunConfig
+from fc_tf.data.augment import augment
+from fc_tf.data.benchmark import Split
+from fc_tf.models.backbone import Backbone
+
+FORMAT = 1
+MOST_BYTES = 20 * 2**30
+_BATCH = 32
+
+
+class PrefixCache:
+    """Rows are computed when first asked for. A row's flag is set only once its data is written."""
+
+    def __init__(self, backbone: Backbone, stages: int, config: RunConfig) -> None:
+        self.config = config
+        self.layers = [backbone.normalize, *backbone.stages[:stages]]
+        self.shape = self.layers[-1].output_shape[1:]
+        self.row_bytes = 4 * math.prod(self.shape)
+        self.digest = hashlib.sha256(f"{FORMAT}/{config.backbone}/{self.shape}".encode())
+        for layer in self.layers:
+            for variable in layer.variables:
+                self.digest.update(np.ascontiguousarray(variable.numpy()))
+
+    def fits(self, images: int) -> bool:
+        return images * self.row_bytes <= MOST_BYTES
+
+    def outputs(self, split: Split, views: int = 0) -> Split:
+        """The split with outputs in place of images: of each as it is, or of augmented views."""
+        config, length = self.config, len(split.store)
+        digest = self.digest.copy()
+        digest.update(split.key.encode() or np.ascontiguousarray(split.store).data)
+        if views:
+            digest.update(f"{views}/{config.augment}/{config.crop_padding}".encode())
+        path = config.cache_root / "prefix" / digest.hexdigest()[:32]
+        rows = length * max(views, 1)
+        data_path = _sized(path.with_suffix(".float32"), rows * self.row_bytes)
+        flags_path = _sized(path.with_suffix(".filled"), rows)
+
+        wanted = (length * np.arange(max(views, 1))[:, None] + split.rows).ravel()
+        missing = np.unique(wanted[np.fromfile(flags_path, np.uint8)[wanted] == 0])
+        starts = range(0, len(missing), _BATCH)
+        # Plain writes, as a full disk kills a process that writes through a memory map.
+        with data_path.open("r+b") as data, flags_path.open("r+b") as flags:
+            for start in tqdm(starts, "caching frozen stages", leave=False, disable=None, delay=2):
+                chunk = missing[start : start + _BATCH]
+                padded = np.resize(chunk, _BATCH)
+                outputs = self._compute(split.store[padded % length], padded, bool(views)).numpy()
+                for row, output in zip(chunk.tolist(), outputs, strict=False):
+                    data.seek(row * self.row_bytes)
+                    data.write(output.tobytes())
+                    data.flush()
+                    flags.seek(row)
+                    flags.write(b"\1")
+        return replace(
+            split, store=np.memmap(data_path, np.float32, "r", shape=(rows, *self.shape))
+        )
+
+    @tf.function(autograph=False)
+    def _compute(self, images: tf.Tensor, rows: tf.Tensor, augmented: bool) -> tf.Tensor:
+        if augmented:
+            # Seeded by the row alone, so that a view is the same whichever run computes it.
+            images = tf.map_fn(
+                lambda pair: augment(pair[0][None], tf.stack([pair[1], pair[1]]), self.config)[0],
+                (images, rows),
+                fn_output_signature=tf.uint8,
+            )
+        outputs = tf.cast(images, tf.float32)
+        for layer in self.layers:
+            outputs = layer(outputs, training=False)
+        return outputs
+
+
+def _sized(path: Path, size: int) -> Path:
+    """A sparse file of `size` bytes; one that exists keeps its content."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        if file.tell() < size:
+            file.truncate(size)
+    return path

@@ -1,0 +1,64 @@
+"""Starting weights other than random ones: an earlier run's, or heads fitted to the features."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from fc_tf.data.benchmark import Source
+from fc_tf.data.splits import subsample
+from fc_tf.errors import UserError
+from fc_tf.models.network import Network
+from fc_tf.runs import RunFolder
+from fc_tf.training import checkpoints
+from fc_tf.training.inputs import Features
+
+log = logging.getLogger(__name__)
+
+_MOST_IMAGES = 1000
+
+
+def copy_weights(network: Network, run_dir: str) -> bool:
+    """Takes a finished run's extractor. Takes its heads too, and says so, if the classes match."""
+    best = checkpoints.load(RunFolder(Path(run_dir)).checkpoint("best"))
+    stages = network.backbone.stages
+    variables = [v for stage in stages for v in stage.trainable_variables]
+    variables += [v for stage in stages for v in stage.non_trainable_variables]
+    values = [*best["frozen"], *best["groups"]["extractor"], *best["statistics"]]
+    if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
+        raise UserError(
+            f"--init_from={run_dir} has weights of other shapes; match its --image_size"
+        )
+    checkpoints.restore(variables, values)
+    if best["head_classes"] != [list(names) for names in network.head_classes]:
+        log.info("%s has other classes, so only its extractor is taken", run_dir)
+        return False
+    checkpoints.restore(network.heads.variables, best["groups"]["heads"])
+    return True
+
+
+def fit_heads(
+    network: Network, sources: Sequence[Source], features_of: Features, seed: int
+) -> None:
+    """Logistic regression, so that a random head's gradients do not wreck pretrained features."""
+    splits = [subsample(source.train, _MOST_IMAGES, seed) for source in sources]
+    kernel, bias = (np.zeros(v.shape, v.dtype) for v in network.heads.variables)
+    for head in range(len(kernel)):
+        own = splits if len(kernel) == 1 else [splits[head]]
+        features = np.concatenate([features_of(split) for split in own])
+        labels = np.concatenate([split.labels for split in own])
+        if len(np.unique(labels)) < 2:
+            continue
+        # At unit length the default penalty is strong, which is what holds up under a shift.
+        length = float(np.linalg.norm(features, axis=1).mean()) or 1.0
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model = LogisticRegression(max_iter=200).fit(features / length, labels)
+        # With two classes there is one row of weights, the second class's.
+        classes = model.classes_[-len(model.coef_) :]
+        kernel[head][:, classes] = model.coef_.T / length
+        bias[head, classes] = model.intercept_
+    checkpoints.restore(network.heads.variables, [kernel, bias])
