@@ -5,12 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from fc_tf.errors import UserError
 from fc_tf.models.backbone import Predictor
 from fc_tf.serving.description import Description
 
+Floats = NDArray[np.floating]
+
+FREEZE_FROM = 2000
+"""The number of images from which the seconds that it takes to freeze a model are spent."""
+_BATCH_PIXELS = 32 * 112**2
 _LUMA = [[0.299], [0.587], [0.114]]
 
 
@@ -63,6 +71,22 @@ class Model:
                 f"{export} is incomplete or damaged; copy or export it again"
             ) from error
         return cls(description, saved.extractor, getattr(saved, "classifier", None))
+
+    @property
+    def batch_size(self) -> int:
+        return max(1, _BATCH_PIXELS // self.description.image_size**2)
+
+    def extraction(self, images: int) -> Callable[[NDArray[np.generic]], Floats]:
+        """A function from a batch to its features, to be used on about that many images."""
+        function = self.extractor.apply.get_concrete_function()
+        if images >= FREEZE_FROM:
+            # With constant weights, TensorFlow folds each batch-norm into its convolution.
+            function = convert_variables_to_constants_v2(function)
+        return lambda batch: tf.nest.flatten(function(tf.constant(batch)))[0].numpy()
+
+    def probabilities(self, features: Floats) -> Floats:
+        assert self.classifier is not None
+        return self.classifier.apply(features).numpy()
 
 
 def _weights(model: keras.Model) -> list[tf.Variable]:
