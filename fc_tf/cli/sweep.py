@@ -4,9 +4,11 @@ import shlex
 from dataclasses import dataclass
 
 from fc_tf.config import GROUPS
+from fc_tf.runs import RunFolder
 from fc_tf.settings import Settings, setting
 from fc_tf.studies import sweep
 from fc_tf.studies.design import Request, design_study
+from fc_tf.studies.results import read_results
 
 RUN_GROUPS = GROUPS
 
@@ -28,4 +30,9 @@ def run(options: Options, settings: Settings) -> None:
         return
     design.study.record(design.folder)
     sweep.execute(runs, options.jobs, finished=len(keys) - len(runs))
-    print(f"Compare the methods with: report --study_dir={shlex.quote(options.study_dir)}")
+    if all(RunFolder(design.folder / key.path).result.exists() for key in design.study.runs()):
+        from fc_tf.studies.formats import terminal_verdict
+        from fc_tf.studies.summary import summarise
+
+        print(terminal_verdict(summarise(read_results(design.folder))))
+    print(f"For the whole report, run: fc-tf report --study_dir={shlex.quote(options.study_dir)}")

@@ -13,7 +13,7 @@ from fc_tf.resolve import known_settings, make_config
 from fc_tf.runs import folder_name
 from fc_tf.settings import Settings, declared, setting
 from fc_tf.studies.search import SELECTION_RULES, draw_trial
-from fc_tf.studies.study import RunKey, Study
+from fc_tf.studies.study import RunKey, Study, learns_loss
 from fc_tf.studies.variants import find_variants, parse_variants
 
 _PER_RUN = ("target", "seed", "run_dir")
@@ -87,12 +87,6 @@ class Design:
         is_apart = self.study.variants[key.variant].keys() & _LOSS_SEARCH_SETTINGS.keys()
         name = folder_name(f"{key.target}-without-{key.fold}" if key.fold else key.target)
         return self.folder / "losses" / (folder_name(key.variant) if is_apart else "") / name
-
-
-def learns_loss(settings: Settings) -> bool:
-    """The shipped loss has seen Rotated MNIST's domains, so studies of it learn their own."""
-    loss = settings.get("loss")
-    return loss == "learned" or (loss, settings.get("dataset")) == ("itl", "rotated_mnist")
 
 
 def design_study(request: Request, settings: Settings) -> Design:

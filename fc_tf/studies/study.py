@@ -127,7 +127,13 @@ def differences(old: Settings, new: Settings) -> str:
     )
 
 
-def is_path(name: str, value: Any) -> bool:
+def learns_loss(settings: Settings) -> bool:
+    """The shipped loss has seen Rotated MNIST's domains, so studies of it learn their own."""
+    loss = settings.get("loss")
+    return loss == "learned" or (loss, settings.get("dataset")) == ("itl", "rotated_mnist")
+
+
+def _is_path(name: str, value: Any) -> bool:
     if name in ("weights", "loss"):
         return bool(value) and not value.isidentifier()
     return name in ("data_dir", "init_from") and bool(value)
@@ -135,4 +141,4 @@ def is_path(name: str, value: Any) -> bool:
 
 def _has_moved(name: str, *values: Any) -> bool:
     """Studies travel between machines, so two paths count as two things only if both exist."""
-    return all(is_path(name, value) for value in values) and not all(map(os.path.exists, values))
+    return all(_is_path(name, value) for value in values) and not all(map(os.path.exists, values))

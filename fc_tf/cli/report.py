@@ -1,0 +1,32 @@
+"""Compares the methods of a study, finished or not, in report.html, .md, .json, .csv and .tex."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fc_tf.errors import UserError
+from fc_tf.settings import Settings, setting
+from fc_tf.studies.results import read_results
+
+RUN_GROUPS = ()
+
+
+@dataclass(frozen=True)
+class Options:
+    study_dir: str = setting("", "the study's folder")
+    baseline: str = setting("", "the method that the others are compared with, if not agg")
+    metric: str = setting("", "what the verdict is on, if not head accuracy: svm, knn, shots@5 ...")
+
+
+def run(options: Options, settings: Settings) -> None:
+    if not options.study_dir:
+        raise UserError("give --study_dir, the folder that sweep was given")
+    results = read_results(Path(options.study_dir).expanduser())
+
+    from fc_tf.studies.formats import terminal_verdict
+    from fc_tf.studies.report import write_report
+    from fc_tf.studies.summary import summarise
+
+    summary = summarise(results, options.baseline, options.metric)
+    write_report(results, summary)
+    print(terminal_verdict(summary))
+    print(f"Wrote {results.folder / 'report.html'}, and .md, .json, .csv and .tex beside it.")
