@@ -126,7 +126,8 @@ def _gather(runs: list[Run], jobs: int, finished: int) -> dict[RunKey, Outcome]:
 def _attempt(run: Run) -> Outcome:
     """Runs in a worker."""
     # The parent prints each of the results' warnings once, not once a run.
-    logging.getLogger("fc_tf").setLevel(logging.ERROR)
+    logger = logging.getLogger("fc_tf")
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
     try:
         config = make_config(run.settings)
         if run.loss_search:

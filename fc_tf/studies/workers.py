@@ -80,8 +80,7 @@ class _Worker:
 
 
 def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
-    # Ctrl-C then reaches the parent alone, which passes it on once; a second signal would abort
-    # the save that the first began.
+    # Ctrl-C then reaches the parent alone, which passes it on: a worker gets one signal, not two.
     os.setpgrp()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
