@@ -17,7 +17,7 @@ from fc_tf.serving.description import Description
 Floats = NDArray[np.floating]
 
 FREEZE_FROM = 2000
-"""The number of images from which the seconds that it takes to freeze a model are spent."""
+"""Freezing a model takes seconds, so it is not done for fewer images than this."""
 _BATCH_PIXELS = 32 * 112**2
 _LUMA = [[0.299], [0.587], [0.114]]
 
