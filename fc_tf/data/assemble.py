@@ -38,11 +38,14 @@ class Decoded:
     def unreadable(self) -> list[str]:
         return [f"{self.examples[row].path}: {why}" for row, why in self.findings.broken.items()]
 
-    def notes(self) -> list[str]:
+    def notes(self, head: Mapping[str, str] | None) -> list[str]:
         """What is amiss, apart from the unreadable files."""
         notes, name = list(self.domain.notes), self.domain.name
-        present, trained = self.labels(), self.labels("train")
-        listed = self.domain.classes() | {example.label for example in self.examples}
+        labels = self.domain.classes() | {example.label for example in self.examples}
+        listed, present, trained = (
+            set(_names(these, head).values())
+            for these in (labels, self.labels(), self.labels("train"))
+        )
         if empty := sorted(listed - present):
             notes.append(f"{name} has no readable image of {some(empty)}")
         if trained and (untrained := sorted(present - trained)):
@@ -56,8 +59,7 @@ def assemble(
     opened_sources = [_open(config, domain) for domain in sources]
     opened_targets = [_open(config, domain) for domain in targets]
     decoded_sources = [decoded for decoded, _ in opened_sources]
-    for note in leaks(decoded_sources, [decoded for decoded, _ in opened_targets]):
-        logger.warning("%s", note)
+    _warn(leaks(decoded_sources, [decoded for decoded, _ in opened_targets]))
     head = shared_classes(decoded_sources) if shared else None
     return Benchmark(
         tuple(_source(config, *opened, head) for opened in opened_sources),
@@ -73,7 +75,9 @@ def assemble_target(config: DataConfig, domain: Domain) -> Target:
 
 def shared_classes(sources: Iterable[Decoded]) -> dict[str, str]:
     """The shared head's class for each `name_key`. Targets have no say in it."""
-    return spellings(label for source in sources for label in source.labels("train", "val"))
+    return spellings(
+        example.label for source in sources for _, example in source.readable("train", "val")
+    )
 
 
 def new_classes(target: Decoded, head: Mapping[str, str]) -> list[str]:
@@ -104,16 +108,14 @@ def _open(config: DataConfig, domain: Domain) -> tuple[Decoded, Store]:
     if not decoded.labels():
         cause = some(decoded.unreadable(), 1) or "none is labelled"
         raise UserError(f"{domain.name} has no readable image: {cause}")
-    for problem in decoded.unreadable():
-        logger.warning("skipped %s", problem)
-    for note in decoded.notes():
-        logger.warning("%s", note)
+    _warn(f"skipped {problem}" for problem in decoded.unreadable())
     return decoded, store
 
 
 def _source(
     config: DataConfig, decoded: Decoded, store: Store, head: Mapping[str, str] | None
 ) -> Source:
+    _warn(decoded.notes(head))
     names = _names(decoded.labels("train", "val"), head)
     classes = tuple(sorted((head or names).values()))
     training = ("train", "val") if decoded.domain.trains_on_val else ("train",)
@@ -137,6 +139,7 @@ def _target(
     if head and (new := new_classes(decoded, head)):
         logger.info("%s has classes that no source has (%s): it gets probes only", name, some(new))
         head = None
+    _warn(decoded.notes(head))
     names = _names(decoded.labels(), head)
     classes = tuple(sorted(set(names.values())))
     parts = (_split(decoded, store, names, classes, (split,)) for split in _EVERY_SPLIT)
@@ -153,7 +156,7 @@ def _target(
 
 def _names(labels: Iterable[str], head: Mapping[str, str] | None) -> dict[str, str]:
     """The class of each label. Without a shared head case matters: `A` and `a` may be glyphs."""
-    return {label: head[name_key(label)] if head else label for label in labels}
+    return {label: head.get(name_key(label), label) if head else label for label in labels}
 
 
 def _split(
@@ -167,3 +170,8 @@ def _split(
     rows = np.fromiter((row for row, _ in decoded.readable(*splits)), np.int64)
     labels = np.fromiter((position[names[decoded.examples[row].label]] for row in rows), np.int32)
     return Split(store.pixels, rows, labels, store.key)
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        logger.warning("%s", note)

@@ -13,10 +13,10 @@ def name_key(name: str) -> str:
 
 
 def spellings(names: Iterable[str]) -> dict[str, str]:
-    """The commonest spelling of each `name_key`."""
+    """The commonest spelling of each `name_key`; lower case wins a tie."""
     counts = Counter(names)
     chosen: dict[str, str] = {}
-    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+    for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
         chosen.setdefault(name_key(name), name)
     return chosen
 

@@ -53,6 +53,8 @@ def read_domain(name: str, folder: Path) -> FileDomain:
 def _class_parents(domain: Path) -> dict[Path, str]:
     """The folders that hold the class folders, each with its split."""
     children = _with_images(domain)
+    if not children and any(map(_with_images, subfolders(domain.parent))):
+        raise UserError(f"{domain} has images but no class folders; sort them or move it away")
     if not children:
         raise _too_low(domain.parent, "classes")
     splits = {child: SPLITS[child.name.lower()] for child in children if _is_split(child)}

@@ -29,7 +29,7 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".ppm", ".pgm", ".heic", ".heif"),
 )
-_JUNK = {"__macosx", "thumbs.db", "@eadir", "$recycle.bin"}
+_JUNK = {"__macosx", "thumbs.db", "@eadir", "$recycle.bin", "lost+found"}
 _THREADS = min(8, os.cpu_count() or 1)
 
 # Our limit is below Pillow's, so its warning would only repeat our refusal.

@@ -22,7 +22,9 @@ def describe(config: RunConfig) -> Iterator[str]:
     sources, targets = list(map(_examined, listing.sources)), list(map(_examined, listing.targets))
     domains = [*sources, *targets]
     head = shared_classes(sources) if listing.shared else {}
-    counts = {decoded.domain.name: _class_counts(decoded, head) for decoded in domains}
+    new = {target.domain.name: new_classes(target, head) for target in targets}
+    heads = [{} if new.get(decoded.domain.name) else head for decoded in domains]
+    counts = {d.domain.name: _class_counts(d, own) for d, own in zip(domains, heads, strict=True)}
 
     rows: list[Sequence[object]] = [("domain", "role", "classes", "images", *_SPLITS, "unreadable")]
     for decoded in domains:
@@ -34,17 +36,18 @@ def describe(config: RunConfig) -> Iterator[str]:
     yield from _table(rows)
 
     yield from ("", listing.heads_note)
-    for target in targets:
-        if new := new_classes(target, head):
-            cause = f"no source has {some(new)}" if head else "no head is shared"
-            yield f"{target.domain.name} gets probes only: {cause}"
+    for name, labels in new.items():
+        if labels:
+            cause = f"no source has {some(labels)}" if head else "no head is shared"
+            yield f"{name} gets probes only: {cause}"
 
     yield from ("", "images per class")
     for name, classes in counts.items():
         yield f"  {name}: " + ", ".join(f"{label} {n}" for label, n in sorted(classes.items()))
 
     unreadable = [problem for decoded in domains for problem in decoded.unreadable()]
-    notes = [*(note for decoded in domains for note in decoded.notes()), *leaks(sources, targets)]
+    notes = [note for d, own in zip(domains, heads, strict=True) for note in d.notes(own)]
+    notes += leaks(sources, targets)
     for title, lines in (("unreadable files", unreadable), ("warnings", notes)):
         if lines:
             yield from ("", title, *(f"  {line}" for line in lines))

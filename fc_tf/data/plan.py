@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from fc_tf.config import DataConfig, RunConfig
-from fc_tf.data import decathlon, domainbed, folder, manifest, pacs, tfds
+from fc_tf.data import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
 from fc_tf.data.assemble import assemble, assemble_target
 from fc_tf.data.benchmark import Benchmark, Plan, Target
 from fc_tf.data.classes import nearly_same
@@ -39,8 +39,6 @@ class Listing:
 
 def plan_benchmark(config: RunConfig) -> Plan:
     if config.dataset == "rotated_mnist":
-        from fc_tf.data import rotated_mnist
-
         return rotated_mnist.plan(config, *_roles(config, rotated_mnist.DOMAINS))
 
     listing = list_domains(config)
@@ -56,8 +54,6 @@ def plan_benchmark(config: RunConfig) -> Plan:
 def load_targets(config: RunConfig) -> tuple[Target, ...]:
     """The `--target` domains, or all of them, without reading any source."""
     if config.dataset == "rotated_mnist":
-        from fc_tf.data import rotated_mnist
-
         _check_names("--target", config.target, rotated_mnist.DOMAINS)
         return rotated_mnist.plan(config, (), config.target or rotated_mnist.DOMAINS).load().targets
 
