@@ -1,0 +1,82 @@
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fc_tf.data import cache, images
+from fc_tf.data.plan import load_targets, plan_benchmark
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Every file that gets decoded."""
+    files, decode = [], images.decode
+    monkeypatch.setattr(images, "decode", lambda file: files.append(file) or decode(file))
+    return files
+
+
+def test_a_study_decodes_each_image_once(tree, configure, decoded, log):
+    root = tree("a/x", "a/y", "b/x", "b/y")
+    (root / "a/x/broken.jpg").write_bytes(b"\xff\xd8\xff")
+    first = plan_benchmark(configure(root, target="a")).load()
+    log.clear()
+    second = plan_benchmark(configure(root, target="b", seed=1, val_fraction=0.5)).load()
+    assert len(decoded) == 17
+    assert "broken.jpg" in log.text
+    assert isinstance(second.sources[0].train.store, np.memmap)
+    assert first.targets[0].test.key == second.sources[0].train.key != second.targets[0].test.key
+
+
+def test_a_changed_file_is_noticed_and_the_old_array_removed(tmp_path, tree, draw, configure):
+    root = tree("a/x")
+    (old,) = load_targets(configure(root))
+    before = old.test.read()
+    pixels = draw(root / "a/x/0.png", seed=1)
+    (new,) = load_targets(configure(root))
+    np.testing.assert_array_equal(new.test.read()[0], pixels)
+    np.testing.assert_array_equal(old.test.read(), before)
+    assert new.test.key != old.test.key
+    assert len(list((tmp_path / "cache").rglob("*.npy"))) == 1
+
+
+def test_each_size_has_its_own_array(tree, configure):
+    small, large = (load_targets(configure(tree("a/x"), image_size=s))[0].test for s in (16, 20))
+    assert (small.read().shape, large.read().shape) == ((4, 16, 16, 3), (4, 20, 20, 3))
+
+
+@pytest.mark.parametrize("suffix", ["npy", "json"])
+def test_a_damaged_cache_is_made_again(tmp_path, tree, configure, suffix):
+    config = configure(tree("a/x"))
+    expected = load_targets(config)[0].test.read()
+    (file,) = (tmp_path / "cache").rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:-20])
+    np.testing.assert_array_equal(load_targets(config)[0].test.read(), expected)
+
+
+def test_an_interrupted_build_leaves_nothing(tmp_path, tree, configure, monkeypatch):
+    def interrupt(pixels):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cache, "resizer", lambda size: interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        load_targets(configure(tree("a/x")))
+    assert not list((tmp_path / "cache").rglob("*.npy"))
+
+
+def test_builders_that_start_together_build_once(tree, configure, decoded):
+    config = configure(tree("a/x", count=30))
+    with ThreadPoolExecutor(3) as pool:
+        arrays = [targets[0].test.read() for targets in pool.map(load_targets, [config] * 3)]
+    assert len(decoded) == 30
+    np.testing.assert_array_equal(arrays[1:], arrays[:-1])
+
+
+def test_building_holds_only_a_few_images(tree, configure):
+    config = configure(tree("a/x", count=600), image_size=128)
+    images.resizer(128)
+    tracemalloc.start()
+    (target,) = load_targets(config)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < target.test.store.nbytes / 4

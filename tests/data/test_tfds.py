@@ -1,0 +1,109 @@
+import os
+import socket
+
+import numpy as np
+import pytest
+
+from fc_tf.data import tfds as source
+from fc_tf.data.plan import load_targets, plan_benchmark
+from fc_tf.errors import UserError
+
+tfds = source._library()
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    """Fails the test on any attempt, even one whose error the library swallows."""
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("no network in tests")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    yield
+    assert not attempts
+
+
+def store(root, name, names, splits, config=None, version="1.0.0", shape=(16, 16, 3)):
+    """Every pixel of an image is ten times its label, plus ten."""
+    features = {"image": tfds.features.Image(shape=shape)}
+    features["label"] = tfds.features.ClassLabel(names=names)
+    records = {
+        split: [
+            (index, {"image": np.full(shape, 10 * label + 10, np.uint8), "label": label})
+            for index, label in enumerate(labels)
+        ]
+        for split, labels in splits.items()
+    }
+    tfds.dataset_builders.store_as_tfds_dataset(
+        name,
+        version,
+        tfds.features.FeaturesDict(features),
+        records,
+        config=config,
+        data_dir=root,
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+    )
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tfds")
+    store(root, "photo", ["cat", "dog"], {"train": [0, 0, 1], "validation": [1], "extra": [0]})
+    store(root, "sketch", ["Dog", "Cat"], {"train": [0, 1, 1], "test": [-1]})
+    return root
+
+
+@pytest.mark.parametrize("form", ["{0}", "{0}/photo, {0}/sketch/1.0.0"])
+def test_prepared_folders_are_domains(prepared, configure, form):
+    benchmark = plan_benchmark(
+        configure(form.format(prepared), dataset="tfds", target="sketch")
+    ).load()
+    (photo,), (sketch,) = benchmark.sources, benchmark.targets
+    assert photo.classes == sketch.classes == ("cat", "dog")
+    assert (len(photo.train), len(photo.val), len(sketch.test)) == (3, 1, 3)
+    np.testing.assert_array_equal(photo.train.read()[:, 0, 0, 0], 10 + 10 * photo.train.labels)
+    np.testing.assert_array_equal(sketch.test.read()[:, 0, 0, 0], 20 - 10 * sketch.test.labels)
+
+
+def test_names_are_looked_up_in_the_tfds_folder(prepared, configure, monkeypatch):
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(prepared))
+    targets = load_targets(configure("photo,sketch", dataset="tfds"))
+    assert [target.classes for target in targets] == [("cat", "dog"), ("Cat", "Dog")]
+
+
+def test_an_unknown_name_gets_the_nearest(configure):
+    with pytest.raises(UserError, match="did you mean 'mnist'"):
+        plan_benchmark(configure("mnistt", dataset="tfds"))
+
+
+def test_a_failed_download_is_one_line(tmp_path, configure, monkeypatch):
+    def fail(self, download_config):
+        assert not download_config.try_download_gcs and os.environ["NO_GCE_CHECK"] == "true"
+        raise OSError("offline\nand a long story")
+
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", fail)
+    plan = plan_benchmark(configure("mnist", dataset="tfds"))
+    with pytest.raises(UserError, match="could not download mnist: offline; prepare it"):
+        plan.load()
+
+
+def test_decathlon_from_the_tfds_builder(tmp_path, configure):
+    splits = {"train": [0, 1], "validation": [1], "test": [-1, -1]}
+    for name in ("dtd", "gtsrb", "svhn"):
+        store(tmp_path / "tfds", "visual_domain_decathlon", ["0", "1"], splits, config=name)
+    config = configure(tmp_path / "tfds", dataset="decathlon", target="dtd")
+    benchmark = plan_benchmark(config).load()
+    assert benchmark.head_classes == (("50000001", "50000002"), ("80000001", "80000002"))
+    assert benchmark.targets[0].probe_test.labels.tolist() == [1]
+
+
+def test_mnist_digits(tmp_path, configure):
+    names = list("0123456789")
+    store(tmp_path, "mnist", names, {"train": [3, 7]}, version="3.0.1", shape=(28, 28, 1))
+    images, labels = source.mnist_digits(configure(tmp_path, dataset="rotated_mnist"))
+    assert (images.shape, images.dtype, sorted(labels)) == ((2, 28, 28), np.uint8, [3, 7])
+    np.testing.assert_array_equal(images[:, 0, 0], 10 + 10 * labels)
