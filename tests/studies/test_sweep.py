@@ -190,7 +190,7 @@ def test_killed_then_finished_by_two_shards_it_equals_unbroken_runs(tmp_path, ca
         found, expected = RunFolder(broken / key.path), RunFolder(whole / key.path)
         assert found.read_result()["targets"] == expected.read_result()["targets"]
         losses = [
-            [r.get("loss/supervised") for r in run.read_metrics()] for run in (found, expected)
+            [r.get("loss/supervised", 0) for r in run.read_metrics()] for run in (found, expected)
         ]
         assert losses[0] == pytest.approx(losses[1], rel=1e-4)
         assert any(losses[0])
