@@ -92,7 +92,7 @@ def _norm(x: KerasTensor, name: str) -> KerasTensor:
 
 def _parameter(rows: KerasTensor, width: int, name: str, init: str) -> KerasTensor:
     """A trained vector, once for each of `rows`. No built-in layer is a bare parameter."""
-    return linear(width, name, bias=False, kernel_initializer=init)(ops.ones_like(rows[:, :1]))
+    return linear(width, name, bias_axes=None, kernel_initializer=init)(ops.ones_like(rows[:, :1]))
 
 
 def _adapt(tensors: Tensors, grid: int) -> None:

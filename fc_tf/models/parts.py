@@ -18,9 +18,8 @@ def imagenet_normalize(size: int) -> keras.Model:
     return keras.Model(pixels, normalized, name="normalize")
 
 
-def linear(units: int, name: str, bias: bool = True, **options: Any) -> keras.Layer:
+def linear(units: int, name: str, bias_axes: str | None = "c", **options: Any) -> keras.Layer:
     """A dense layer with PyTorch's kernel layout, [out, in], which oneDNN multiplies faster."""
-    bias_axes = "c" if bias else None
     return layers.EinsumDense("ab,cb->ac", units, bias_axes=bias_axes, name=name, **options)
 
 

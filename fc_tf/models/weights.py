@@ -146,7 +146,7 @@ def _read_torch(path: Path) -> Tensors:
         state = state.get("state_dict", state)
         return {name: tensor.detach().float().numpy() for name, tensor in state.items()}
     except Exception as error:  # Unpickling a damaged file can raise anything.
-        raise _unreadable(path, "PyTorch state dict", type(error).__name__) from None
+        raise _unreadable(path, "tensors-only PyTorch", type(error).__name__) from None
 
 
 def _unreadable(path: Path, kind: str, cause: object) -> UserError:
