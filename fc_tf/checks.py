@@ -20,7 +20,7 @@ def check(config: RunConfig) -> Plan:
     workers = find_cluster(config).workers
     check_replicas(config, workers * (1 if config.strategy == "single" else config.cpu_devices))
     plan = plan_benchmark(config)
-    if config.steps:
+    if config.steps or find_method(config.method).fixed_features:
         _check_method(config, plan)
     if config.init_from:
         _check_init_from(config)
@@ -32,12 +32,11 @@ def check_replicas(config: RunConfig, replicas: int) -> None:
     entry = find_method(config.method)
     if replicas > 1 and entry.single_device:
         raise UserError(f"{config.method} needs --strategy=single: {entry.single_device}")
-    unit = replicas * entry.batch_multiple
     for name in ("batch_size", "meta_batch_size")[: 1 + entry.meta_test]:
-        if (size := getattr(config, name)) % unit:
+        if (size := getattr(config, name)) % replicas:
             raise UserError(
-                f"--{name}={size} must be a multiple of {unit} for {config.method} on "
-                f"{replicas} device(s); the nearest is {max(unit, round(size / unit) * unit)}"
+                f"--{name}={size} does not divide among {replicas} replicas; "
+                f"the nearest size that does is {max(1, round(size / replicas)) * replicas}"
             )
 
 

@@ -25,7 +25,7 @@ from fc_tf.models.network import Network
 from fc_tf.runs import FORMAT, Record, RunFolder
 from fc_tf.serving.export import export_predictor
 from fc_tf.training import devices, start
-from fc_tf.training.engine import Engine, entry_stage
+from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
 from fc_tf.training.trainer import Trainer
 
@@ -80,18 +80,18 @@ def assemble(
             machine.xla,
         )
     has_heads = bool(config.init_from) and start.copy_weights(network, config.init_from)
-    inputs = Inputs(benchmark, backbone, entry_stage(method_class, config), config)
+    inputs = Inputs(benchmark, backbone, method_class.entry(config), config)
     if config.head_init == "fitted" and fresh and not has_heads:
         start.fit_heads(network, benchmark.sources, inputs.through(backbone.stages), config.seed)
     keras.utils.set_random_seed(config.seed + 2**31)
     with machine.strategy.scope():
-        return Engine(method_class(network, len(benchmark.sources), config), machine), inputs
+        return Engine(method_class(network, benchmark.sources, config), machine), inputs
 
 
 def _conclude(trainer: Trainer, benchmark: Benchmark, leaks: list[str]) -> dict[str, Any]:
     config, folder, selector = trainer.config, trainer.folder, trainer.selector
     assert trainer.journal
-    selected_step, scores = selector.finish(config.steps)
+    selected_step, scores = selector.finish(trainer.progress.step)
     predictor, features = selector.predictor, remembering(selector.features)
     classify = (lambda x: np.asarray(predictor.classifier(x))) if predictor.classifier else None
     targets = {
@@ -106,7 +106,7 @@ def _conclude(trainer: Trainer, benchmark: Benchmark, leaks: list[str]) -> dict[
         for measure in ("accuracy", "svm", "knn")
         if measure in result
     }
-    trainer.journal.show({"step": config.steps, **final})
+    trainer.journal.show({"step": trainer.progress.step, **final})
     if config.export:
         with replacing(folder.extractor) as scratch:
             predictor.extractor().save(scratch)
@@ -123,7 +123,7 @@ def _conclude(trainer: Trainer, benchmark: Benchmark, leaks: list[str]) -> dict[
     return {
         "method": config.method,
         "seed": config.seed,
-        "steps": config.steps,
+        "steps": trainer.progress.step,
         "resumed_from_step": trainer.resumed_from,
         "selected_step": selected_step,
         **({} if validation is None else {"validation_accuracy": validation}),

@@ -45,6 +45,8 @@ def make_config(settings: Settings | None = None, /, **more: object) -> RunConfi
     chosen["target"] = () if target == ("none",) else tuple(dict.fromkeys(target))
     entry = find_method(method)
     layered = {**BACKBONES[backbone].defaults, **entry.defaults, **chosen}
+    if entry.fixed_features:
+        layered["frozen_stages"] = BACKBONES[backbone].stages * BACKBONES[backbone].pretrained
     config = build(RunConfig, layered, method_settings=build(entry.settings, layered))
     if config.needs_validation and not config.val_fraction:
         config = dataclasses.replace(config, val_fraction=_DEFAULT_VAL_FRACTION)

@@ -2,25 +2,16 @@
 
 import tensorflow as tf
 
-from fc_tf.data.stream import Batches, Draw
-from fc_tf.methods.base import Method, Update
+from fc_tf.data.stream import Batch, Draw
+from fc_tf.methods.base import Method, Objective, Parameters
 from fc_tf.methods.context import Context
 
 
 class Agg(Method):
     def build(self) -> None:
-        domains = self.config.meta_train_domains or self.sources
+        domains = self.config.meta_train_domains or len(self.sources)
         self.draws = {"train": Draw(domains, self.config.batch_size)}
 
-    def step(self, batches: Batches, context: Context) -> Update:
-        batch = batches["train"]
-        theta, phi = self.network.weights()
-        with tf.GradientTape() as tape:
-            tape.watch([theta, phi])
-            features = self.network.features(theta, batch.inputs, context.noise)
-            losses = self.network.losses(phi, features, batch)
-            supervised = tf.reduce_sum(losses)
-        return Update(
-            context.gradient(tape, supervised, {"extractor": theta, "heads": phi}),
-            metrics={"loss/supervised": tf.reduce_mean(losses)},
-        )
+    def objective(self, weights: Parameters, batch: Batch, context: Context) -> Objective:
+        losses = self.supervised(weights, batch, context)
+        return tf.reduce_sum(losses), {"loss/supervised": tf.reduce_mean(losses)}

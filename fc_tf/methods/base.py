@@ -8,10 +8,11 @@ import keras
 import tensorflow as tf
 
 from fc_tf.config import RunConfig
-from fc_tf.data.stream import Batches, Draw
+from fc_tf.data.benchmark import Source
+from fc_tf.data.stream import Batch, Batches, Draw
 from fc_tf.methods.context import Context
 from fc_tf.models.backbone import Predictor
-from fc_tf.models.network import Network, Weights
+from fc_tf.models.network import Hook, Network, Weights, read
 from fc_tf.runs import Record
 
 
@@ -38,9 +39,11 @@ class Update:
     metrics: Mapping[str, tf.Tensor] = field(default_factory=dict)
 
 
+Parameters = Mapping[str, Weights]
+Objective = tuple[tf.Tensor, dict[str, tf.Tensor]]
 Step = Callable[[Batches, Context], Update]
 Examples = Callable[[int], Sequence[tuple[Any, Any]]]
-"""For each source, the predictor's inputs and labels of at most this many training images."""
+"""For each source, the inputs and labels of at most this many training images."""
 
 
 @dataclass(frozen=True)
@@ -58,28 +61,56 @@ class Phase:
 
 
 class Method:
-    """Subclasses write `step`. By default it gets one draw, "train", from every source."""
+    """A subclass writes `objective`, or `step` if one loss is not enough.
+
+    Unless `build` says otherwise, a step gets one draw, "train", from every source.
+    """
 
     earliest_stage: ClassVar[int | None] = None
     """How many stages in it needs to reach, if into the frozen ones; 0 is the pixels."""
 
-    def __init__(self, network: Network, sources: int, config: RunConfig) -> None:
+    def __init__(self, network: Network, sources: Sequence[Source], config: RunConfig) -> None:
         self.network = network
         self.sources = sources
         self.config = config
         self.settings = config.method_settings
-        self.draws = {"train": Draw(sources, config.batch_size)}
+        self.draws = {"train": Draw(len(sources), config.batch_size)}
         self.groups = {
             "extractor": Group(network.extractor_variables),
             "heads": Group(network.heads.variables, by_row=len(network.head_classes) > 1),
         }
         self.build()
 
+    @classmethod
+    def entry(cls, config: RunConfig) -> int:
+        """How many frozen stages have run by the time a step sees its batch."""
+        frozen = config.frozen_stages
+        return frozen if cls.earliest_stage is None else min(cls.earliest_stage, frozen)
+
     def build(self) -> None:
         """Makes the method's own networks and state, and adds to `groups` and `draws`."""
 
-    def step(self, batches: Batches, context: Context) -> Update:
+    def objective(self, weights: Parameters, batch: Batch, context: Context) -> Objective:
+        """The loss that every trained group descends, and metrics to log."""
         raise NotImplementedError
+
+    def step(self, batches: Batches, context: Context) -> Update:
+        weights = {n: read(g.variables) for n, g in self.groups.items() if g.optimizer != "none"}
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            loss, metrics = self.objective(weights, batches["train"], context)
+        return Update(context.gradient(tape, loss, weights), metrics=metrics)
+
+    def features(
+        self, theta: Weights, inputs: tf.Tensor, context: Context, hook: Hook | None = None
+    ) -> tf.Tensor:
+        """[domains, size, H], from a batch's inputs."""
+        return self.network.features(theta, inputs, self.entry(self.config), context.noise, hook)
+
+    def supervised(self, weights: Parameters, batch: Batch, context: Context) -> tf.Tensor:
+        """The supervised loss of each domain."""
+        features = self.features(weights["extractor"], batch.inputs, context)
+        return self.network.losses(weights["heads"], features, batch)
 
     def phases(self) -> list[Phase]:
         return [Phase(self.config.steps, [(self.step, 1)], self.draws)]
@@ -95,7 +126,7 @@ class Method:
     def split_draws(self) -> dict[str, Draw]:
         """The draws of a method that holds some sources out of every step."""
         config = self.config
-        trained = config.meta_train_domains or self.sources - config.meta_test_domains
+        trained = config.meta_train_domains or len(self.sources) - config.meta_test_domains
         return {
             "train": Draw(trained, config.batch_size),
             "test": Draw(config.meta_test_domains, config.meta_batch_size, held_out=True),
@@ -122,3 +153,15 @@ def descend(weights: Weights, gradients: Weights, step_size: tf.Tensor | float) 
 
 def dot(weights: Weights, others: Weights) -> tf.Tensor:
     return tf.add_n([tf.reduce_sum(a * b) for a, b in zip(weights, others, strict=True)])
+
+
+def call(model: keras.Model, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+    """Applies a Keras model with substituted weights to [domains, size, ...]."""
+    flat = tf.reshape(tf.cast(inputs, keras.config.floatx()), [-1, *inputs.shape[2:]])
+    outputs, _ = model.stateless_call(weights, [], flat)
+    return tf.reshape(outputs, [*inputs.shape[:2], *outputs.shape[1:]])
+
+
+def pick(rows: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
+    """Each domain's row. A product, since the gradient of a gather is sparse."""
+    return tf.tensordot(tf.one_hot(domains, rows.shape[0], dtype=rows.dtype), rows, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fc_tf.config import RunConfig
 from fc_tf.errors import UserError, unknown
-from fc_tf.methods.entry import LogUniform, MethodEntry
+from fc_tf.methods.entry import LogUniform, MethodEntry, OneOf
 from fc_tf.models.catalog import BACKBONES
 from fc_tf.settings import setting
 
@@ -41,6 +41,118 @@ def _check_feature_critic(config: RunConfig) -> None:
         )
 
 
+@dataclass(frozen=True)
+class CrossGradSettings:
+    crossgrad_step: float = setting(10.0, "step along the clipped input gradient")
+    crossgrad_share: float = setting(0.5, "weight of the moved images", maximum=1)
+
+
+@dataclass(frozen=True)
+class MetaRegSettings:
+    metareg_strength: float = setting(1e-4, "where each weight's penalty starts", minimum=1e-12)
+    metareg_learning_rate: float = setting(0.01, "step size of the penalties' logarithms")
+    metareg_share: float = setting(0.33, "share of the steps that learn the penalty", maximum=0.9)
+
+
+@dataclass(frozen=True)
+class ReptileSettings:
+    reptile_step_ratio: float = setting(10.0, "the inner step size, in learning rates")
+
+
+@dataclass(frozen=True)
+class MldgSettings:
+    mldg_weight: float = setting(1.0, "weight of the meta-test loss")
+    mldg_step_ratio: float = setting(1.0, "the virtual step size, in learning rates")
+
+
+@dataclass(frozen=True)
+class DannSettings:
+    dann_weight: float = setting(1.0, "weight of the reversed gradient")
+
+
+@dataclass(frozen=True)
+class CiddgSettings:
+    ciddg_weight: float = setting(0.1, "weight of the reversed gradients")
+
+
+@dataclass(frozen=True)
+class DicaSettings:
+    dica_limit: int = setting(3000, "most images in the kernel", minimum=4, maximum=10_000)
+    dica_ridge: float = setting(0.1, "the regulariser lambda", minimum=1e-6)
+
+
+@dataclass(frozen=True)
+class DMtaeSettings:
+    d_mtae_width: int = setting(500, "hidden units", minimum=1, maximum=8192)
+    d_mtae_corruption: float = setting(0.3, "share of the inputs set to zero", maximum=0.99)
+    d_mtae_learning_rate: float = setting(3e-3, "Adam's step size")
+
+
+@dataclass(frozen=True)
+class DsnSettings:
+    dsn_reconstruction: float = setting(0.1, "weight of the reconstruction loss")
+    dsn_difference: float = setting(0.05, "weight of the shared and private features' overlap")
+    dsn_similarity: float = setting(0.25, "weight of the reversed gradient")
+
+
+@dataclass(frozen=True)
+class TfCnnSettings:
+    tf_cnn_rank: int = setting(2, "rank along the domains", minimum=2, maximum=16)
+
+
+@dataclass(frozen=True)
+class CoralSettings:
+    coral_weight: float = setting(1.0, "weight of the penalty")
+
+
+@dataclass(frozen=True)
+class MixupSettings:
+    mixup_alpha: float = setting(0.2, "concentration of the blend's beta law", minimum=0.01)
+
+
+@dataclass(frozen=True)
+class GroupDroSettings:
+    dro_step_size: float = setting(0.01, "step size of the domains' weights")
+
+
+@dataclass(frozen=True)
+class IrmSettings:
+    irm_weight: float = setting(100.0, "the penalty's full weight")
+    irm_delay: float = setting(0.33, "share of the steps with a weight of 1", maximum=1)
+
+
+@dataclass(frozen=True)
+class VrexSettings:
+    vrex_weight: float = setting(10.0, "the penalty's full weight")
+    vrex_delay: float = setting(0.33, "share of the steps with a weight of 1", maximum=1)
+
+
+@dataclass(frozen=True)
+class MixStyleSettings:
+    mixstyle_alpha: float = setting(0.1, "concentration of the blend's beta law", minimum=0.01)
+    mixstyle_probability: float = setting(0.5, "chance that a layer mixes in a step", maximum=1)
+
+
+def _check_swad(config: RunConfig) -> None:
+    if config.averaging != "swad":
+        raise UserError(
+            f"--method=swad clashes with --averaging={config.averaging}; set it to swad"
+        )
+
+
+def _metareg(implementation: str, summary: str, on_head: bool = False) -> MethodEntry:
+    return MethodEntry(
+        f"fc_tf.methods.metareg:{implementation}",
+        summary,
+        MetaRegSettings,
+        search={"metareg_strength": LogUniform(1e-6, 1e-3)},
+        min_sources=2,
+        meta_test=True,
+        shared_classes=on_head,
+        trains_extractor=not on_head,
+    )
+
+
 METHODS = {
     "feature_critic": MethodEntry(
         "fc_tf.methods.feature_critic:FeatureCritic",
@@ -56,6 +168,135 @@ METHODS = {
         check=_check_feature_critic,
     ),
     "agg": MethodEntry("fc_tf.methods.agg:Agg", "plain training on the pooled sources"),
+    "crossgrad": MethodEntry(
+        "fc_tf.methods.crossgrad:CrossGrad",
+        "trains on images moved towards other domains",
+        CrossGradSettings,
+        search={"crossgrad_step": LogUniform(1, 100)},
+        min_sources=2,
+    ),
+    "metareg": _metareg("MetaReg", "learns an L1 penalty on the head", on_head=True),
+    "metareg_extractor": _metareg("MetaRegExtractor", "learns an L1 penalty on the extractor"),
+    "metareg_last_layer": _metareg("MetaRegLastLayer", "learns an L1 penalty on its last layer"),
+    "reptile": MethodEntry(
+        "fc_tf.methods.reptile:Reptile",
+        "moves to where SGD through the domains in turn would lead",
+        ReptileSettings,
+        search={"reptile_step_ratio": LogUniform(1, 100)},
+        min_sources=2,
+    ),
+    "mldg": MethodEntry(
+        "fc_tf.methods.mldg:Mldg",
+        "a step on some domains must help the others",
+        MldgSettings,
+        search={"mldg_weight": LogUniform(0.1, 10), "mldg_step_ratio": LogUniform(1, 100)},
+        min_sources=2,
+        meta_test=True,
+    ),
+    "dann": MethodEntry(
+        "fc_tf.methods.dann:Dann",
+        "features that fool a domain discriminator",
+        DannSettings,
+        search={"dann_weight": LogUniform(0.01, 10)},
+        min_sources=2,
+        trains_extractor=True,
+    ),
+    "ciddg": MethodEntry(
+        "fc_tf.methods.ciddg:Ciddg",
+        "features that fool a domain discriminator for each class",
+        CiddgSettings,
+        search={"ciddg_weight": LogUniform(0.001, 1)},
+        min_sources=2,
+        shared_classes=True,
+        trains_extractor=True,
+    ),
+    "dica": MethodEntry(
+        "fc_tf.methods.dica:Dica",
+        "kernel components that hide the domain, and an SVM",
+        DicaSettings,
+        search={"dica_ridge": LogUniform(0.001, 10)},
+        min_sources=2,
+        shared_classes=True,
+        fixed_features=True,
+        single_device="it is one eigenproblem, with no steps to share",
+    ),
+    "d_mtae": MethodEntry(
+        "fc_tf.methods.d_mtae:DMtae",
+        "an autoencoder from each domain to every other, and an SVM",
+        DMtaeSettings,
+        search={"d_mtae_corruption": OneOf((0.1, 0.3, 0.5))},
+        min_sources=2,
+        shared_classes=True,
+        fixed_features=True,
+    ),
+    "dsn": MethodEntry(
+        "fc_tf.methods.dsn:Dsn",
+        "separates shared from private features",
+        DsnSettings,
+        search={"dsn_reconstruction": LogUniform(0.01, 1), "dsn_similarity": LogUniform(0.03, 1)},
+        min_sources=2,
+        min_batch_size=2,
+        trains_extractor=True,
+    ),
+    "tf_cnn": MethodEntry(
+        "fc_tf.methods.tf_cnn:TfCnn",
+        "low-rank weights for each domain on top of shared ones",
+        TfCnnSettings,
+        search={"tf_cnn_rank": OneOf((2, 3, 4))},
+        min_sources=2,
+        trains_extractor=True,
+    ),
+    "coral": MethodEntry(
+        "fc_tf.methods.coral:Coral",
+        "matches the domains' feature means and covariances",
+        CoralSettings,
+        search={"coral_weight": LogUniform(0.1, 10)},
+        min_sources=2,
+        min_batch_size=2,
+        trains_extractor=True,
+    ),
+    "mixup": MethodEntry(
+        "fc_tf.methods.mixup:Mixup",
+        "trains on blends of two domains' images",
+        MixupSettings,
+        search={"mixup_alpha": LogUniform(0.1, 10)},
+        min_sources=2,
+    ),
+    "group_dro": MethodEntry(
+        "fc_tf.methods.group_dro:GroupDro",
+        "gives the worst domains more weight",
+        GroupDroSettings,
+        search={"dro_step_size": LogUniform(0.001, 0.1)},
+        min_sources=2,
+    ),
+    "irm": MethodEntry(
+        "fc_tf.methods.irm:Irm",
+        "one classifier must be the best for every domain",
+        IrmSettings,
+        search={"irm_weight": LogUniform(0.1, 1e5)},
+        min_sources=2,
+        min_batch_size=2,
+    ),
+    "vrex": MethodEntry(
+        "fc_tf.methods.vrex:Vrex",
+        "penalises the variance of the domains' losses",
+        VrexSettings,
+        search={"vrex_weight": LogUniform(0.1, 1e5)},
+        min_sources=2,
+    ),
+    "mixstyle": MethodEntry(
+        "fc_tf.methods.mixstyle:MixStyle",
+        "blends the images' channel statistics after stages 1 and 2",
+        MixStyleSettings,
+        search={"mixstyle_alpha": LogUniform(0.1, 1)},
+        min_sources=2,
+    ),
+    "swad": MethodEntry(
+        "fc_tf.methods.agg:Agg",
+        "AGG, averaged over the steps where validation loss is low",
+        defaults={"averaging": "swad", "eval_every": 50},
+        check=_check_swad,
+    ),
 }
 
 

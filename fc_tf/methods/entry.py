@@ -45,13 +45,14 @@ class MethodEntry:
     """General settings that this method changes, where the user gives none."""
     min_sources: int = 1
     min_batch_size: int = 1
-    batch_multiple: int = 1
     shared_classes: bool = False
     """Whether every source must have the same classes."""
     meta_test: bool = False
     """Whether each step holds out `--meta_test_domains` besides those it trains on."""
     trains_extractor: bool = False
     """Whether it has nothing to do when every stage is frozen."""
+    fixed_features: bool = False
+    """Whether it works on a pretrained backbone's features, all frozen, or else on the pixels."""
     single_device: str = ""
     """Why it cannot run on several replicas, if it cannot."""
     check: Callable[[RunConfig], None] = lambda config: None

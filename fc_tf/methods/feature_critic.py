@@ -115,7 +115,7 @@ class FeatureCritic(Method):
         self, theta: Weights, phi: Weights, omega: Weights, batch: Batch, context: Context
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The two terms of Eq. 2, each summed over the domains."""
-        features = self.network.features(theta, batch.inputs, context.noise)
+        features = self.features(theta, batch.inputs, context)
         auxiliary = self.settings.auxiliary_weight * self.critic(omega, features, context.mean)
         return tf.reduce_sum(self.network.losses(phi, features, batch)), tf.reduce_sum(auxiliary)
 
@@ -123,7 +123,7 @@ class FeatureCritic(Method):
         self, theta: Weights, phi: Weights, batch: Batch, context: Context
     ) -> tf.Tensor:
         """Eq. 4: cross-entropy on each held-out domain, whatever loss the extractor trains with."""
-        features = self.network.features(theta, batch.inputs, context.noise)
+        features = self.features(theta, batch.inputs, context)
         return self.network.losses(phi, features, batch, cross_entropy)
 
     def metrics(
@@ -143,7 +143,7 @@ class FeatureCritic(Method):
         warmup = round(settings.warmup_share * steps)
         finetune = min(round(settings.finetune_share * steps), steps - warmup)
         cycle = [(meta_step, 1), (self.fixed_critic_step, settings.meta_every - 1)]
-        every_source = {"train": replace(self.draws["train"], domains=self.sources)}
+        every_source = {"train": replace(self.draws["train"], domains=len(self.sources))}
         return [
             Phase(warmup, [(critic_step, 1)], self.draws),
             Phase(steps - warmup - finetune, cycle, self.draws),

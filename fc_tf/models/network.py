@@ -78,15 +78,14 @@ class Network:
         self,
         theta: Weights,
         inputs: tf.Tensor,
+        start: int,
         noise: Noise,
-        start: int | None = None,
         hook: Hook | None = None,
     ) -> tf.Tensor:
-        """Maps the output of `start` stages (by default the frozen ones) to [domains, size, H].
+        """Maps the output of `start` stages to [domains, size, H].
 
         Dropout masks come from `noise`, so two passes in one step share theirs.
         """
-        start = self.frozen_stages if start is None else start
         substitutes = dict(zip(map(id, self.extractor_variables), theta, strict=True))
         outputs = inputs
         for index, stage in list(enumerate(self.backbone.stages))[start:]:

@@ -6,7 +6,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from fc_tf.config import RunConfig
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.base import Method, Step, Update
 from fc_tf.methods.context import Context
@@ -20,16 +19,10 @@ _MOST_LOSS_SCALE = 2.0**24
 _STEPS_TO_DOUBLE_SCALE = 200
 
 
-def entry_stage(method: type[Method], config: RunConfig) -> int:
-    """How many frozen stages have run by the time the method sees a batch."""
-    earliest = config.frozen_stages if method.earliest_stage is None else method.earliest_stage
-    return min(earliest, config.frozen_stages)
-
-
 class Engine:
     def __init__(self, method: Method, machine: Machine) -> None:
         self.method, self.machine, self.config = method, machine, method.config
-        self.entry = entry_stage(type(method), self.config)
+        self.entry = method.entry(self.config)
         self.optimizers = {
             name: Optimizer(group, self.config) for name, group in method.groups.items()
         }

@@ -63,16 +63,17 @@ class Trainer:
         phases = [p for p in self.engine.method.phases() if p.length or p.begin]
         starts = itertools.accumulate((phase.length for phase in phases), initial=0)
         draws = sum(p.length * d.domains * d.size for p in phases for d in p.draws.values())
-        if self.progress.step < self.config.steps:
+        steps = sum(phase.length for phase in phases)
+        if self.progress.step < steps:
             self.splits, self.views = self.inputs.training_splits(draws)
-        if self.journal and self.progress.step == 0 < self.config.steps:
+        if self.journal and self.progress.step == 0 < steps:
             self.journal.write({"step": 0, **self.selector.scores()})
         self.bar = tqdm(
             desc=self.config.method,
-            total=self.config.steps,
+            total=steps,
             initial=self.progress.step,
             unit="step",
-            disable=not (show_progress and self.journal and self.config.steps),
+            disable=not (show_progress and self.journal and steps),
             mininterval=1,
         )
         with self.bar:

@@ -1,0 +1,53 @@
+"""What DICA and D-MTAE share: an encoder of fixed inputs, and a linear SVM on its output."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.svm import LinearSVC
+
+from fc_tf.methods.base import Group, Method
+from fc_tf.models.backbone import Predictor, chain
+
+Array = NDArray[Any]
+
+
+class Shallow(Method):
+    """The inputs are a pretrained backbone's features, or with `lenet` the pixels."""
+
+    def make_encoder(self, flat: keras.KerasTensor) -> keras.KerasTensor:
+        raise NotImplementedError
+
+    def build(self) -> None:
+        backbone = self.network.backbone
+        self.fixed = backbone.stages[: self.config.frozen_stages]
+        inputs = keras.Input([backbone.normalize, *self.fixed][-1].output_shape[1:])
+        self.input_size = math.prod(inputs.shape[1:])
+        codes = self.make_encoder(keras.layers.Flatten()(inputs))
+        self.encoder = keras.Model(inputs, codes, name="encoder")
+        self.classifier = chain(
+            codes.shape[1:], keras.layers.Dense(self.network.classes, "softmax")
+        )
+        self.groups = {
+            **{name: Group(group.variables, "none") for name, group in self.groups.items()},
+            "encoder": Group(self.encoder.variables, "none"),
+            "classifier": Group(self.classifier.variables, "none"),
+        }
+
+    def predictor(self) -> Predictor:
+        stages, classes = [*self.fixed, self.encoder], self.network.head_classes[0]
+        return Predictor(self.network.backbone.normalize, stages, self.classifier, classes)
+
+    def fit_svm(self, codes: Array, labels: Array) -> list[Array]:
+        """The classifier's kernel and bias. Its softmax ranks the classes, uncalibrated."""
+        mean, spread = codes.mean(axis=0), codes.std(axis=0) + 1e-8
+        svm = LinearSVC(C=0.1, dual=False).fit((codes - mean) / spread, labels)
+        kernel, bias = (np.zeros(variable.shape) for variable in self.classifier.variables)
+        # With two classes there is one row of weights, the second class's.
+        classes = svm.classes_[-len(svm.coef_) :]
+        bias[np.setdiff1d(np.arange(len(bias)), svm.classes_)] = -1e9
+        kernel[:, classes] = (svm.coef_ / spread).T
+        bias[classes] = svm.intercept_ - svm.coef_ @ (mean / spread)
+        return [kernel, bias]

@@ -1,0 +1,80 @@
+"""What every method must do. `test_replicas.py` adds that two replicas equal one."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import toy
+
+from fc_tf import UserError, pipeline
+from fc_tf.checks import _check_method
+from fc_tf.data.benchmark import Plan
+from fc_tf.errors import Interrupted
+from fc_tf.methods.catalog import METHODS
+from fc_tf.runs import RunFolder
+from fc_tf.training import checkpoints
+from fc_tf.training.engine import Engine
+from fc_tf.training.trainer import Trainer
+
+STEPS = 90
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def train(folder, method):
+    config = toy.config(method=method, steps=STEPS, eval_every=10, steps_per_call=7)
+    pipeline.run(config, Plan(("d0",), (), True, toy.benchmark), folder, True, False)
+    return folder.read_result(), checkpoints.load(folder.checkpoint("best"))["groups"]
+
+
+@every_method
+def test_learns_traces_once_and_resumes_exactly(method, tmp_path, monkeypatch):
+    traces = []
+    apply_step, call = Engine.apply_step, Trainer._call
+
+    def counted(self, step, *arguments):
+        traces.append(step)
+        return apply_step(self, step, *arguments)
+
+    monkeypatch.setattr(Engine, "apply_step", counted)
+    result, weights = train(RunFolder(tmp_path / "whole"), method)
+    assert result["validation_accuracy"] > 0.9
+    assert len(traces) == len(set(traces))
+    if not result["steps"]:
+        return
+
+    def stopped_halfway(self, *arguments):
+        call(self, *arguments)
+        if not self.resumed_from and self.progress.step > STEPS // 2:
+            self._stop.set()
+
+    monkeypatch.setattr(Trainer, "_call", stopped_halfway)
+    broken = RunFolder(tmp_path / "broken")
+    with pytest.raises(Interrupted):
+        train(broken, method)
+    resumed, resumed_weights = train(broken, method)
+    assert STEPS // 2 < resumed["resumed_from_step"] < STEPS
+    np.testing.assert_array_equal(toy.flat(resumed_weights), toy.flat(weights))
+
+
+@every_method
+def test_eager_equals_graph_with_a_head_per_domain_where_it_can(method):
+    shared = METHODS[method].shared_classes
+    if shared:
+        with pytest.raises(UserError, match="same classes"):
+            _check_method(toy.config(method=method), Plan(("a", "b", "c"), (), False, None))
+    engine = toy.engine(shared, method=method, steps=10)
+    before = toy.flat([v.numpy() for v in tf.nest.flatten(engine.variables)])
+    phases = [phase for phase in engine.method.phases() if phase.length]
+    for step, draws in {s: p.draws for p in phases for s, n in p.cycle if n}.items():
+        batches = next(toy.batches(engine, draws))
+
+        def gradients(batches, step=step):
+            return engine.propose(step, batches, engine.context(tf.constant(5, tf.int64))).gradients
+
+        eager, graph = gradients(batches), tf.function(gradients, autograph=False)(batches)
+        for name in eager:
+            expected = toy.flat(eager[name])
+            assert np.isfinite(expected).all()
+            error = np.linalg.norm(toy.flat(graph[name]) - expected)
+            assert error <= 1e-3 * np.linalg.norm(expected)
+    after = toy.flat([v.numpy() for v in tf.nest.flatten(engine.variables)])
+    np.testing.assert_array_equal(after, before)
