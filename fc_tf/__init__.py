@@ -20,6 +20,7 @@ _HOMES = {
     "make_config": "resolve",
     "RunConfig": "config",
     "train": "experiment",
+    "learn_loss": "loss_search.search",
     "UserError": "errors",
     "TaylorLoss": "losses",
     # For writing a method.

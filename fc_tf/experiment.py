@@ -2,29 +2,23 @@
 
 import contextlib
 import errno
-import hashlib
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from fc_tf.checks import check
 from fc_tf.config import RunConfig
 from fc_tf.errors import RunFailed
-from fc_tf.runs import RunFolder, folder_name
+from fc_tf.quiet import load_tensorflow
+from fc_tf.runs import RunFolder
 from fc_tf.training.cluster import find_cluster
 from fc_tf.training.signals import abort, on_stop
 
 
 def run_folder(config: RunConfig) -> RunFolder:
-    """`--run_dir`, or a folder under runs/ that only a run with the same settings would choose."""
-    if config.run_dir:
-        return RunFolder(Path(config.run_dir).expanduser())
-    digest = hashlib.sha256(json.dumps(config.flat(neutral=False), sort_keys=True).encode())
     name = "-".join([config.dataset, config.method, "+".join(config.target) or "all"])
-    return RunFolder(Path("runs", f"{folder_name(name)}-{digest.hexdigest()[:6]}"))
+    return RunFolder.choose(config.run_dir, name, config.flat(neutral=False))
 
 
 def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
@@ -43,6 +37,7 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
     claim = folder.claim(config.flat(), decisive) if chief else contextlib.nullcontext()
     with on_stop(abort), disk_errors(folder), claim:
         if not folder.result.exists():
+            load_tensorflow()
             from fc_tf.pipeline import run
 
             run(config, plan, folder, chief, progress)

@@ -77,7 +77,7 @@ def assemble(
             config.frozen_stages,
             loss,
             machine.policy,
-            machine.xla,
+            machine.gpu,
         )
     has_heads = bool(config.init_from) and start.copy_weights(network, config.init_from)
     inputs = Inputs(benchmark, backbone, method_class.entry(config), config)

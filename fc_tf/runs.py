@@ -35,6 +35,12 @@ def folder_name(text: str) -> str:
 class RunFolder:
     path: Path
 
+    @classmethod
+    def choose(cls, run_dir: str, name: str, decisive: Settings) -> "RunFolder":
+        """`run_dir`, or a folder under runs/ that only the same settings would lead to."""
+        digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+        return cls(Path(run_dir or f"runs/{folder_name(name)}-{digest[:6]}").expanduser())
+
     @property
     def config(self) -> Path:
         return self.path / "config.json"

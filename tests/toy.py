@@ -76,7 +76,7 @@ def float64():
     keras.config.set_floatx("float64")
     keras.config.set_dtype_policy("float64")
     try:
-        yield devices.Machine(tf.distribute.get_strategy(), "float64", xla=False)
+        yield devices.Machine(tf.distribute.get_strategy(), "float64", gpu=False)
     finally:
         keras.config.set_floatx("float32")
         keras.config.set_dtype_policy("float32")

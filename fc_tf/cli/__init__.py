@@ -5,6 +5,7 @@ Each command is a module here. Its docstring is its summary, `Options` holds its
 """
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -29,6 +30,8 @@ COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal's code.
     sys.exit(execute(sys.argv[1:]))
 
 

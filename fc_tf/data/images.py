@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fc_tf.errors import UserError
+from fc_tf.quiet import load_tensorflow
 
 logger = logging.getLogger(__name__)
 
@@ -117,6 +118,7 @@ def load_images(paths: Iterable[Path], size: int) -> Iterator[tuple[Path, Pixels
 @functools.cache
 def resizer(size: int) -> Callable[[Pixels], Pixels]:
     """`resize` for one image of any shape, traced once. Only this imports TensorFlow."""
+    load_tensorflow()
     import tensorflow as tf
 
     from fc_tf.data.resize import resize

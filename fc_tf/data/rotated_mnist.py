@@ -76,7 +76,7 @@ def _rotated(name: str, digits: Digits, config: RunConfig, role: str) -> Split:
     images, labels = digits
     clockwise = int(name.removeprefix("M"))
     turned = [Image.fromarray(x).rotate(-clockwise, Image.Resampling.BILINEAR) for x in images]
-    pixels = np.repeat(np.stack(turned)[..., None], config.channels, axis=-1)
+    pixels = np.repeat(np.array(turned)[..., None], config.channels, axis=-1)
     if config.image_size != pixels.shape[1]:
         from fc_tf.data.resize import resize
 

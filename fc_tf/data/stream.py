@@ -131,9 +131,9 @@ def _positions(
     first_pass, offset = divmod(start * draw.size, length)
     stream_seed = tf.constant([seed, -1 - 2 * domain - draw.held_out], tf.int64)
 
-    def shuffled(number: tf.Tensor) -> tf.data.Dataset:
+    def shuffled(number: tf.Tensor) -> tf.Tensor:
         keys = tf.random.stateless_uniform([length], tf.random.fold_in(stream_seed, number))
-        return tf.data.Dataset.from_tensor_slices(tf.cast(tf.argsort(keys), tf.int64))
+        return tf.cast(tf.argsort(keys), tf.int64)[tf.where(number == first_pass, offset, 0) :]
 
-    passes = tf.data.Dataset.range(first_pass, 2**40).flat_map(shuffled)
-    return passes.skip(offset).batch(draw.size, drop_remainder=True)
+    passes = tf.data.Dataset.range(first_pass, 2**40).map(shuffled)
+    return passes.rebatch(draw.size, drop_remainder=True)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from fc_tf.config import DataConfig
 from fc_tf.data.domain import SPLITS, Domain, Domains, Example
 from fc_tf.errors import UserError, unknown
+from fc_tf.quiet import load_tensorflow
 
 _INFO = "dataset_info.json"
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -127,6 +128,7 @@ def mnist_digits(config: DataConfig) -> tuple[NDArray[np.uint8], NDArray[np.int3
 def _library() -> Any:
     """TFDS, kept from calling on Google Cloud and the cloud metadata address unasked."""
     os.environ["NO_GCE_CHECK"] = "true"
+    load_tensorflow()
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import visibility
 

@@ -85,7 +85,8 @@ def _attend(query: KerasTensor, key: KerasTensor, value: KerasTensor) -> KerasTe
 
 def _norm(x: KerasTensor, name: str) -> KerasTensor:
     """Layer norm. Keras's own stops a gradient at the mean, which spoils its second derivative."""
-    centred = x - ops.mean(x, axis=-1, keepdims=True)
+    # Not `mean`: see `training_twin`.
+    centred = x - ops.sum(x, axis=-1, keepdims=True) / _WIDTH
     scaled = layers.RMSNormalization(epsilon=1e-6, name=name)(centred)
     return layers.Add()([scaled, _parameter(x[:1, :], _WIDTH, f"{name}.bias", "zeros")])
 

@@ -34,7 +34,7 @@ class Network:
         frozen_stages: int,
         loss: Loss,
         policy: str = "float32",
-        xla: bool = False,
+        gpu: bool = False,
     ) -> None:
         self.backbone = backbone
         self.head_classes = head_classes
@@ -48,7 +48,7 @@ class Network:
             for stage in backbone.stages[frozen_stages:]
             for variable in stage.trainable_variables
         ]
-        self._twins = [training_twin(stage, policy, xla) for stage in backbone.stages]
+        self._twins = [training_twin(stage, policy, gpu) for stage in backbone.stages]
         self._dtype = keras.DTypePolicy(policy).compute_dtype
         self._real = np.arange(self.classes) < np.array([[len(names)] for names in head_classes])
 

@@ -9,26 +9,35 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from fc_tf.models.winograd import SmallMapConv2D
+
 WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]
 
 
-def training_twin(stage: keras.Model, policy: str, xla: bool) -> keras.Model:
+def training_twin(stage: keras.Model, policy: str, gpu: bool) -> keras.Model:
     def clone(layer: keras.Operation) -> keras.Operation:
         if not isinstance(layer, keras.Layer):
             return layer
-        kind = type(layer)
-        if kind is keras.layers.MaxPooling2D:
-            if xla:
-                kind = _SlicedMaxPooling
-            elif policy == "float32" and layer.pool_size == layer.strides:
-                kind = _TiledMaxPooling
         config = {**layer.get_config(), "dtype": policy}
+        if isinstance(layer, keras.layers.GlobalAveragePooling2D) and policy != "float64":
+            # The second derivative of a float16 mean makes XLA take the weights for constants, and
+            # compile again at every step.
+            config["dtype"] = "float32"
         blank = {key: "zeros" for key in config if key.endswith("_initializer")}
-        return kind.from_config(config | blank)
+        return _best_kind(layer, policy, gpu).from_config(config | blank)
 
     dtype = keras.DTypePolicy(policy).compute_dtype
     inputs = keras.Input(stage.input_shape[1:], dtype=dtype)
     return keras.models.clone_model(stage, input_tensors=inputs, clone_function=clone)
+
+
+def _best_kind(layer: keras.Layer, policy: str, gpu: bool) -> type[keras.Layer]:
+    is_pooling = type(layer) is keras.layers.MaxPooling2D
+    if gpu or policy != "float32":
+        return _SlicedMaxPooling if is_pooling and gpu else type(layer)
+    if is_pooling and layer.pool_size == layer.strides:
+        return _TiledMaxPooling
+    return SmallMapConv2D if SmallMapConv2D.suits(layer) else type(layer)
 
 
 class _SlicedMaxPooling(keras.layers.MaxPooling2D):

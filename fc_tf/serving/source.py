@@ -9,6 +9,7 @@ from fc_tf.config import DataConfig, RunConfig
 from fc_tf.errors import UserError, unknown
 from fc_tf.models.catalog import BACKBONES
 from fc_tf.models.weights import REPOSITORIES, locate_weights
+from fc_tf.quiet import load_tensorflow
 from fc_tf.resolve import make_config
 from fc_tf.runs import RunFolder
 from fc_tf.serving.description import Description, is_export
@@ -57,6 +58,7 @@ class ModelSource:
         return domain in (trained["sources"] or [domain]) and domain not in trained["target"]
 
     def load(self) -> "Model":
+        load_tensorflow()
         from fc_tf.serving.model import Model
 
         if isinstance(self.origin, Path):

@@ -15,8 +15,12 @@ from fc_tf.training.cluster import find_cluster
 class Machine:
     strategy: tf.distribute.Strategy
     policy: str
-    xla: bool
-    """XLA is slower than oneDNN on a CPU, and cannot compile around collectives."""
+    gpu: bool
+
+    @property
+    def xla(self) -> bool:
+        """XLA is slower than oneDNN on a CPU, and cannot compile around collectives."""
+        return self.gpu and self.replicas == 1
 
     @property
     def replicas(self) -> int:
@@ -47,7 +51,7 @@ def set_up(config: MachineConfig) -> Machine:
         gpus = []
     strategy = _strategy(config, len(gpus))
     policy = _best_policy(gpus) if config.precision == "auto" else config.precision
-    return Machine(strategy, policy, xla=bool(gpus) and strategy.num_replicas_in_sync == 1)
+    return Machine(strategy, policy, gpu=bool(gpus))
 
 
 def _strategy(config: MachineConfig, gpus: int) -> tf.distribute.Strategy:

@@ -24,7 +24,8 @@ class Engine:
         self.method, self.machine, self.config = method, machine, method.config
         self.entry = method.entry(self.config)
         self.optimizers = {
-            name: Optimizer(group, self.config) for name, group in method.groups.items()
+            name: Optimizer(group, self.config, machine.xla)
+            for name, group in method.groups.items()
         }
         self.average = None
         if self.config.averaging != "none":

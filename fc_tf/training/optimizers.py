@@ -21,7 +21,8 @@ def rate_factor(step: tf.Tensor, config: TrainingConfig) -> tf.Tensor:
     """What every learning rate is multiplied by at a step."""
     factors = tf.constant([1.0, *config.lr_drop_factors], keras.config.floatx())
     passed = tf.cast(step >= tf.constant(config.lr_drop_steps, tf.int64), tf.int32)
-    return 1 / factors[tf.reduce_sum(passed)]
+    # Not an index: XLA takes that as a constant, and would compile again for every step.
+    return 1 / tf.gather(factors, tf.reduce_sum(passed))
 
 
 def assign(variables: Sequence[keras.Variable], values: Weights) -> None:
@@ -35,8 +36,9 @@ def blank(shape: Sequence[int]) -> keras.Variable:
 
 
 class Optimizer:
-    def __init__(self, group: Group, config: TrainingConfig) -> None:
+    def __init__(self, group: Group, config: TrainingConfig, xla: bool = False) -> None:
         self.group = group
+        self.xla = xla
         self.rule = group.optimizer or config.optimizer
         self.momentum = config.momentum
         self.rate = config.learning_rate if group.learning_rate is None else group.learning_rate
@@ -62,7 +64,11 @@ class Optimizer:
         ):
             if self.decay:
                 gradient = gradient + self.decay * weight.value
-            self._fused([weight, *slots], gradient, rate, epsilon)
+            variables = [weight, *slots]
+            if self.xla:  # It has no AMSGrad kernel, and fuses the written-out rule by itself.
+                assign(variables, self._stepped(read(variables), gradient, rate, epsilon))
+            else:
+                self._fused(variables, gradient, rate, epsilon)
 
     def _corrected(self, rate: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The rate and epsilon that fold in Adam's bias corrections."""
@@ -99,7 +105,7 @@ class Optimizer:
         )
 
     def _apply_by_row(self, gradients: Weights, rate: tf.Tensor) -> None:
-        """The same rules, written out, so that a head which got no images does not drift."""
+        """Leaves out rows with no gradient, so that a head which got no images does not drift."""
         moved = tf.concat([tf.reshape(g, [g.shape[0], -1]) for g in gradients], axis=1) != 0
         active = tf.reduce_any(moved, axis=1)
         count = self.count.value + tf.cast(active, self.count.dtype)

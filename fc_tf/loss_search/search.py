@@ -1,0 +1,46 @@
+"""`learn_loss`, from its settings to its folder. TensorFlow is imported only if there is work."""
+
+import dataclasses
+from pathlib import Path
+
+from fc_tf.config import DataConfig, ModelConfig
+from fc_tf.data.plan import plan_benchmark
+from fc_tf.errors import UserError
+from fc_tf.experiment import disk_errors
+from fc_tf.loss_search.config import SearchConfig
+from fc_tf.models.weights import locate_weights
+from fc_tf.quiet import load_tensorflow
+from fc_tf.resolve import make_config
+from fc_tf.runs import RunFolder
+from fc_tf.settings import Settings, build, declared
+from fc_tf.training.signals import abort, on_stop
+
+
+def learn_loss(settings: Settings, progress: bool = True) -> Path:
+    """Learns a loss on the source domains, or resumes doing so, and returns its loss.json."""
+    own = declared(SearchConfig)
+    search = build(SearchConfig, settings)
+    config = make_config({k: v for k, v in settings.items() if k not in own}, method="agg")
+    used = declared(DataConfig, ModelConfig)
+    decisive = {k: v for k, v in config.flat(neutral=False).items() if k in used}
+    decisive |= dataclasses.asdict(search)
+    folder = RunFolder.choose(config.run_dir, f"{config.dataset}-loss", decisive)
+    path = folder.path / "loss.json"
+    folder.check_settings(decisive)
+    if folder.result.exists():
+        return path
+
+    plan = plan_benchmark(config)
+    if len(plan.sources) < 2 or not plan.shared:
+        raise UserError(
+            "learn_loss needs two or more source domains with the same classes, "
+            f"and has {', '.join(plan.sources)}"
+        )
+    locate_weights(config.backbone, config.weights)
+    with on_stop(abort), disk_errors(folder), folder.claim(decisive, decisive):
+        if not folder.result.exists():
+            load_tensorflow()
+            from fc_tf.loss_search.outer import OuterLoop
+
+            OuterLoop(config, search, plan.load().sources, folder).run(path, progress)
+    return path
