@@ -1,6 +1,7 @@
 """The failures that end in one line for the user, not in a traceback."""
 
 import difflib
+import os
 from collections.abc import Iterable
 
 
@@ -18,9 +19,14 @@ class Interrupted(Exception):
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> UserError:
     """The error for a name that is not among `valid`, pointing to the nearest one that is."""
-    options = {option.lower(): option for option in valid}
+    options = list(valid)
     if not options:
         return UserError(f"unknown {what} {name!r}")
-    nearest = options[difflib.get_close_matches(name.lower(), options, n=1, cutoff=0)[0]]
-    listing = f" (one of: {', '.join(options.values())})" if 1 < len(options) <= 10 else ""
+
+    def likeness(option: str) -> tuple[float, int]:
+        pair = name.lower(), option.lower()
+        return difflib.SequenceMatcher(None, *pair).ratio(), len(os.path.commonprefix(pair))
+
+    nearest = max(options, key=likeness)
+    listing = f" (one of: {', '.join(options)})" if 1 < len(options) <= 10 else ""
     return UserError(f"unknown {what} {name!r}; did you mean {nearest!r}?{listing}")

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+import toy
+
+from fc_tf.methods.base import descend
+from fc_tf.models.critics import CRITICS
+from fc_tf.models.network import read
+from fc_tf.training.devices import Machine
+
+# A long step, so that tanh bends and the virtual step is far from linear.
+BOLD = {"learning_rate": 0.3, "auxiliary_weight": 3.0, "meta_train_domains": 1}
+
+
+def meta_loss(engine, omega, linearised=False):
+    """Algorithm 2 and Eq. 5, with nested tapes and nothing shared or left out."""
+    method, context = engine.method, engine.context(tf.constant(0, tf.int64))
+    drawn = next(toy.batches(engine))
+    train, test = (engine._enter(drawn[name], context) for name in ("train", "test"))
+    (theta, phi), alpha = method.network.weights(), engine.config.learning_rate
+
+    def cross_entropy(weights, batch):
+        logits = method.network.logits(
+            phi, method.features(weights, batch.inputs, context), batch.domains
+        )
+        picked = tf.gather(logits, batch.labels, batch_dims=2)
+        return tf.reduce_mean(tf.reduce_logsumexp(logits, axis=2) - picked, axis=1)
+
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(theta)
+        supervised, held_out = cross_entropy(theta, train), cross_entropy(theta, test)
+        scores = method.critic(omega, method.features(theta, train.inputs, context), lambda x: x)
+        auxiliary = method.settings.auxiliary_weight * scores
+    auxiliary_grad = tape.gradient(auxiliary, theta)
+    if linearised:
+        return -alpha * toy.flat(tape.gradient(held_out, theta)) @ toy.flat(auxiliary_grad)
+    old = descend(theta, tape.gradient(supervised, theta), alpha)
+    new = descend(old, auxiliary_grad, alpha)
+    return tf.reduce_sum(tf.tanh(cross_entropy(new, test) - cross_entropy(old, test)))
+
+
+@pytest.mark.parametrize(
+    ("critic", "shared", "linearised"),
+    [("mlp", True, False), ("flatten", True, False), ("mlp", False, False), ("mlp", True, True)],
+)
+def test_meta_gradient_matches_finite_differences(critic, shared, linearised):
+    with toy.float64() as machine:
+        engine = toy.engine(shared, machine, critic=critic, meta_test_domains=2, **BOLD)
+        method = engine.method
+        update = toy.propose(engine, method.first_order_step if linearised else method.step)
+        omega = read(method.groups["critic"].variables)
+        rng = np.random.default_rng(0)
+        for _ in range(3):
+            direction = [rng.normal(size=weight.shape) for weight in omega]
+            ahead, behind = (
+                float(meta_loss(engine, descend(omega, direction, size), linearised))
+                for size in (-1e-7, 1e-7)
+            )
+            slope = (ahead - behind) / 2e-7
+            assert abs(slope) > 1e-3  # So that a dropped or flipped term cannot pass.
+            found = toy.flat(update.gradients["critic"]) @ toy.flat(direction)
+            assert found == pytest.approx(slope, rel=1e-5)
+
+
+def test_step_equals_the_nested_tape_reference():
+    engine = toy.engine(**BOLD)
+    omega = read(engine.method.groups["critic"].variables)
+    with tf.GradientTape() as tape:
+        tape.watch(omega)
+        expected = meta_loss(engine, omega)
+    update = toy.propose(engine)
+    reference = toy.flat(tape.gradient(expected, omega))
+    error = np.linalg.norm(toy.flat(update.gradients["critic"]) - reference)
+    assert error < 1e-4 * np.linalg.norm(reference)
+    assert float(update.metrics["loss/meta"]) == pytest.approx(float(expected), rel=1e-3)
+
+
+def test_every_kind_of_step_gives_the_extractor_the_gradient_of_eq_2():
+    engine, agg = toy.engine(), toy.engine(method="agg")
+    method = engine.method
+    exact, *others = (
+        toy.flat(toy.propose(engine, step).gradients["extractor"])
+        for step in (method.step, method.first_order_step, method.fixed_critic_step)
+    )
+    for other in others:
+        np.testing.assert_allclose(other, exact, atol=1e-5)
+    supervised = toy.flat(toy.propose(agg).gradients["extractor"])
+    assert np.abs(exact - supervised).max() > 1e-3
+    silent = toy.flat(toy.propose(toy.engine(auxiliary_weight=0)).gradients["extractor"])
+    np.testing.assert_allclose(silent, supervised, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", CRITICS)
+def test_critics_follow_their_equations_in_any_row_order(name):
+    critic, rng = CRITICS[name](6, 16), np.random.default_rng(0)
+    omega = read(critic.mlp.variables)
+    features = rng.normal(size=(2, 9, 6)).astype(np.float32)
+    w1, b1, w2, b2 = (weight.numpy() for weight in omega)
+    rows = features if name == "mlp" else np.stack([(f.T @ f / 9).reshape(1, -1) for f in features])
+    expected = np.logaddexp(0, np.maximum(rows @ w1 + b1, 0) @ w2 + b2).mean(axis=(1, 2))
+    for order in (np.arange(9), rng.permutation(9)):
+        scores = critic(omega, tf.constant(features[:, order]), lambda x: x)
+        np.testing.assert_allclose(scores, expected, rtol=1e-5)
+
+
+def test_warm_up_trains_the_critic_alone_and_fine_tuning_all_but_the_critic():
+    engine = toy.engine(steps=10, warmup_share=0.2, finetune_share=0.3)
+    phases = engine.method.phases()
+    assert [phase.length for phase in phases] == [2, 5, 3]
+    trained = [set(toy.propose(engine, p.cycle[0][0], draws=p.draws).gradients) for p in phases]
+    assert trained == [{"critic"}, {"critic", "extractor", "heads"}, {"extractor", "heads"}]
+    assert phases[-1].draws["train"].domains == 3
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_half_precision_meta_gradient_is_close_to_float32(policy):
+    """The heads are shrunk until the meta-test gradient is below float16's smallest number."""
+
+    def meta_gradient(policy):
+        engine = toy.engine(machine=Machine(tf.distribute.get_strategy(), policy, gpu=True))
+        kernel = engine.method.network.heads.kernel
+        kernel.assign(1e-5 * kernel.numpy())
+        return toy.flat(toy.propose(engine).gradients["critic"]).astype(np.float64)
+
+    full, half = meta_gradient("float32"), meta_gradient(policy)
+    assert half @ full / np.linalg.norm(half) / np.linalg.norm(full) > 0.98
+    assert np.linalg.norm(half) / np.linalg.norm(full) == pytest.approx(1, abs=0.1)
