@@ -25,6 +25,7 @@ from fc_tf.methods.base import (
     state,
 )
 from fc_tf.methods.context import Context
+from fc_tf.methods.kernels import is_kernel
 from fc_tf.models.network import Weights, read
 
 
@@ -121,7 +122,7 @@ class MetaRegLastLayer(MetaRegExtractor):
     """MR-FL: the penalty is on the extractor's last kernel."""
 
     def penalised(self) -> Sequence[int]:
-        return [i for i, v in enumerate(self.network.extractor_variables) if v.ndim > 1][-1:]
+        return [i for i, v in enumerate(self.network.extractor_variables) if is_kernel(v)][-1:]
 
 
 class MetaReg(MetaRegExtractor):

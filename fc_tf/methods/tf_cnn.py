@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.base import Group, Method, Objective, Parameters, Update, pick
 from fc_tf.methods.context import Context
+from fc_tf.methods.kernels import is_kernel
 from fc_tf.models.network import Weights, read
 
 _RELATIVE_ERROR = 1e-3
@@ -27,7 +28,7 @@ class TfCnn(Method):
         factors = [
             part
             for v in variables
-            for part in (self.factorise(v.numpy(), rng) if v.ndim > 1 else [v.numpy()])
+            for part in (self.factorise(v.numpy(), rng) if is_kernel(v) else [v.numpy()])
         ]
         self.groups["factors"] = Group([keras.Variable(factor) for factor in factors])
         self.groups["extractor"] = Group(variables, optimizer="none")
@@ -50,7 +51,7 @@ class TfCnn(Method):
         count = 1 if sources is None else sources.shape[0]
         remaining, stacks = iter(factors), []
         for variable in self.network.extractor_variables:
-            if variable.ndim <= 1:
+            if not is_kernel(variable):
                 stacks.append([next(remaining)] * count)
                 continue
             core, domains, inputs, outputs = (next(remaining) for _ in range(4))
