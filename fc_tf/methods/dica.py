@@ -61,9 +61,10 @@ def components(gram: Array, labels: Array, domains: Array, classes: int, ridge: 
     penalised = spread @ spread.T / members.shape[1] + k + ridge * np.eye(count)
 
     one_hot = np.eye(classes)[labels]
-    vectors, values, _ = np.linalg.svd(one_hot - one_hot.mean(axis=0), full_matrices=False)
-    root = vectors * np.sqrt(values**2 / (values**2 + count * _EPSILON))
-    candidates = scipy.linalg.solve(penalised, root, assume_a="pos")
+    # With Y = RR', Y (Y + N epsilon I)^-1 is R (R'R + N epsilon I)^-1 R'.
+    root = one_hot - one_hot.mean(axis=0)
+    shrunk = root @ np.linalg.inv(root.T @ root + count * _EPSILON * np.eye(classes))
+    candidates = scipy.linalg.solve(penalised, shrunk, assume_a="pos")
     eigenvalues, mixtures = np.linalg.eig((k @ root).T @ (k @ candidates))
     top = np.argsort(-eigenvalues.real)[:wanted]
     basis = candidates @ mixtures[:, top].real
