@@ -1,8 +1,8 @@
 """loss.json: a Taylor loss, and the domains it was learned on. Imports no TensorFlow."""
 
-import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from fc_tf.errors import UserError, unknown
 from fc_tf.files import read_json, write_json
@@ -11,6 +11,8 @@ FORMAT = 1
 MOST_ORDER = 12
 NAMED_LOSSES = ("ce", "label_smoothing", "sce", "focal", "itl")
 SHIPPED = Path(__file__).with_name("itl.json")
+_LARGEST = 1e30
+"""Training is in float32, where little more than this is infinite."""
 
 
 def powers(order: int) -> list[tuple[int, int]]:
@@ -48,23 +50,31 @@ def find_learned(loss: str) -> LearnedLoss | None:
     """What `--loss` names, or None for a loss with a formula."""
     if loss in NAMED_LOSSES:
         return _read(SHIPPED) if loss == "itl" else None
-    if Path(loss).is_dir():
-        return _read(Path(loss, "loss.json"))
-    if loss.isidentifier() and not Path(loss).exists():
+    path = Path(loss).expanduser()
+    if not loss or (loss.isidentifier() and not path.exists()):
         raise unknown("--loss", loss, NAMED_LOSSES)
-    return _read(Path(loss))
+    return _read(path / "loss.json" if path.is_dir() else path)
 
 
 def _read(path: Path) -> LearnedLoss:
     content = read_json(path, FORMAT)
+    coefficients, dataset, domains = map(content.get, ("coefficients", "dataset", "domains"))
     try:
-        coefficients = [float(value) for value in list.copy(content["coefficients"])]
-        order_of(len(coefficients))
-        if not all(abs(value) < 1e30 and math.isfinite(value) for value in coefficients):
+        numbers = _list_of("coefficients", coefficients, "numbers", int, float)
+        order_of(len(numbers))
+        if not all(abs(number) < _LARGEST for number in numbers):
             raise ValueError("a coefficient is not finite")
-        return LearnedLoss(
-            coefficients, str(content["dataset"]), list(map(str, content["domains"]))
-        )
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"{path} is no valid loss: {cause}; make one with learn_loss") from None
+        if not any(numbers[3:]):
+            raise ValueError("every term that has a gradient is zero")
+        if not isinstance(dataset, str):
+            raise ValueError("dataset must be a name")
+        names = _list_of("domains", domains, "names", str)
+    except ValueError as error:
+        raise UserError(f"{path} is no valid loss: {error}; make one with learn_loss") from None
+    return LearnedLoss(list(map(float, numbers)), dataset, names)
+
+
+def _list_of(key: str, value: object, what: str, *types: type) -> list[Any]:
+    if not isinstance(value, list) or any(type(item) not in types for item in value):
+        raise ValueError(f"{key} must be a list of {what}")
+    return value

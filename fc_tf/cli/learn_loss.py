@@ -15,4 +15,5 @@ Options = SearchConfig
 def run(options: Options, settings: Settings) -> None:
     path = learn_loss({**settings, **dataclasses.asdict(options)})
     print(f"Train with  --loss={shlex.quote(str(path))}")
-    print(f"Curves      tensorboard --logdir {shlex.quote(str(path.parent / 'tensorboard'))}")
+    if options.steps:
+        print(f"Curves      tensorboard --logdir {shlex.quote(str(path.parent / 'tensorboard'))}")

@@ -120,7 +120,8 @@ class Problem:
         )
         gradient = tf.reduce_mean(per_fold, axis=0)
         if search.sign_agreement:
-            gradient *= tf.floor(tf.abs(tf.reduce_sum(tf.sign(per_fold), axis=0)) / self.folds)
+            votes = tf.abs(tf.reduce_sum(tf.sign(per_fold), axis=0))
+            gradient *= tf.cast(votes == self.folds, gradient.dtype)
         # Probabilities sum to 1, so this term's gradient is rounding noise, which Adam amplifies.
         gradient *= tf.one_hot(_LINEAR_TERM, gradient.shape[0], 0.0, 1.0)
         self.outer_optimizer.apply([gradient], caution)

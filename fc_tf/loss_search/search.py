@@ -7,6 +7,7 @@ from fc_tf.config import DataConfig, ModelConfig
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.errors import UserError
 from fc_tf.experiment import disk_errors
+from fc_tf.loss_file import LearnedLoss, brier_coefficients
 from fc_tf.loss_search.config import SearchConfig
 from fc_tf.models.weights import locate_weights
 from fc_tf.quiet import load_tensorflow
@@ -23,7 +24,8 @@ def learn_loss(settings: Settings, progress: bool = True) -> Path:
     config = make_config({k: v for k, v in settings.items() if k not in own}, method="agg")
     used = declared(DataConfig, ModelConfig)
     decisive = {k: v for k, v in config.flat(neutral=False).items() if k in used}
-    decisive |= dataclasses.asdict(search)
+    # The method keeps a search and a training run out of each other's folders.
+    decisive |= {"method": "learn_loss", **dataclasses.asdict(search)}
     folder = RunFolder.choose(config.run_dir, f"{config.dataset}-loss", decisive)
     path = folder.path / "loss.json"
     folder.check_settings(decisive)
@@ -38,7 +40,10 @@ def learn_loss(settings: Settings, progress: bool = True) -> Path:
         )
     locate_weights(config.backbone, config.weights)
     with on_stop(abort), disk_errors(folder), folder.claim(decisive, decisive):
-        if not folder.result.exists():
+        if not search.steps:
+            LearnedLoss(brier_coefficients(search.order), config.dataset, domains=[]).write(path)
+            folder.write_result({"steps": 0, "resumed_from_step": 0, "warnings": []})
+        elif not folder.result.exists():
             load_tensorflow()
             from fc_tf.loss_search.outer import OuterLoop
 
