@@ -26,6 +26,7 @@ COMMANDS = {
     "learn_loss": "learn an ITL loss on the source domains",
     "sweep": "run methods x targets x seeds",
     "report": "compare the methods of a study",
+    "analyse_losses": "draw the shapes and five analyses of a study's losses",
 }
 
 
