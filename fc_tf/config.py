@@ -80,7 +80,7 @@ class TrainingConfig:
     steps: int = setting(5000, "training steps, all phases together", maximum=10_000_000)
     batch_size: int = setting(32, "images per meta-train domain", minimum=1, maximum=4096)
     meta_batch_size: int = setting(32, "images per meta-test domain", minimum=1, maximum=4096)
-    meta_train_domains: int = setting(1, "domains trained on per step; 0 takes all that are free")
+    meta_train_domains: int = setting(1, "domains trained on per step; 0 is all but the held out")
     meta_test_domains: int = setting(1, "domains held out per step", minimum=1)
     steps_per_split: int = setting(1, "steps between draws of the domain split (T)", minimum=1)
     optimizer: str = setting("amsgrad", "the update rule", choices=("amsgrad", "adam", "sgd"))

@@ -1,15 +1,11 @@
 """One run, from its settings to its folder. TensorFlow is imported only if there is work to do."""
 
 import contextlib
-import errno
-import os
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from fc_tf.checks import check
 from fc_tf.config import RunConfig
-from fc_tf.errors import RunFailed
 from fc_tf.quiet import load_tensorflow
 from fc_tf.runs import RunFolder
 from fc_tf.training.cluster import find_cluster
@@ -35,25 +31,10 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
     plan = check(config)
     chief = find_cluster(config).is_chief
     claim = folder.claim(config.flat(), decisive) if chief else contextlib.nullcontext()
-    with on_stop(abort), disk_errors(folder), claim:
+    with on_stop(abort), folder.watching_disk(), claim:
         if not folder.result.exists():
             load_tensorflow()
             from fc_tf.pipeline import run
 
             run(config, plan, folder, chief, progress)
     return folder.read_result() if chief else {}
-
-
-@contextlib.contextmanager
-def disk_errors(folder: RunFolder) -> Iterator[None]:
-    """Turns a full disk, met by Python or by TensorFlow, into one line."""
-    try:
-        yield
-    except Exception as error:
-        codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-        if not any(os.strerror(code) in str(error) for code in codes):
-            raise
-        raise RunFailed(
-            f"the disk is full; {folder.path} keeps its last checkpoint, so free some space and "
-            "run the same command"
-        ) from None

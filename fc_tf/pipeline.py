@@ -93,7 +93,8 @@ def _conclude(trainer: Trainer, benchmark: Benchmark, leaks: list[str]) -> dict[
     assert trainer.journal
     selected_step, scores = selector.finish(trainer.progress.step)
     predictor, features = selector.predictor, remembering(selector.features)
-    classify = (lambda x: np.asarray(predictor.classifier(x))) if predictor.classifier else None
+    head = predictor.classifier
+    classify = (lambda x: np.asarray(head(x))) if head else None
     targets = {
         t.name: score_target(t, features, classify, predictor.classes, config.probes, config.seed)
         for t in benchmark.targets
@@ -110,7 +111,8 @@ def _conclude(trainer: Trainer, benchmark: Benchmark, leaks: list[str]) -> dict[
     if config.export:
         with replacing(folder.extractor) as scratch:
             predictor.extractor().save(scratch)
-        export_predictor(predictor, folder.export, benchmark.sources[0].train.read(slice(8)))
+        sample = benchmark.sources[0].train.read(slice(8)).astype(np.uint8)
+        export_predictor(predictor, folder.export, sample)
 
     history = trainer.journal.history
     warnings = [

@@ -83,4 +83,7 @@ def _with_absolute_paths(config: RunConfig) -> RunConfig:
         is_keyword = name in ("weights", "loss") and path.isidentifier()
         if not is_keyword and os.path.exists(path):
             paths[name] = os.path.abspath(path)
+    if config.dataset == "tfds":  # A list of folders and data set names.
+        parts = config.data_dir.split(",")
+        paths["data_dir"] = ",".join(os.path.abspath(p) if os.path.isdir(p) else p for p in parts)
     return dataclasses.replace(config, **paths)

@@ -1,7 +1,9 @@
 """The run folder and its formats. Imports no TensorFlow."""
 
+import errno
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ from typing import Any
 
 import filelock
 
-from fc_tf.errors import UserError
+from fc_tf.errors import RunFailed, UserError
 from fc_tf.files import read_json, write_json, write_text
 from fc_tf.settings import Settings, as_flag
 
@@ -133,6 +135,20 @@ class RunFolder:
                     self.config.unlink()
                     (self.path / "flags.cfg").unlink()
                 raise
+
+    @contextmanager
+    def watching_disk(self) -> Iterator[None]:
+        """Turns a full disk, met by Python or by TensorFlow, into one line."""
+        try:
+            yield
+        except Exception as error:
+            codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+            if not any(os.strerror(code) in str(error) for code in codes):
+                raise
+            raise RunFailed(
+                f"the disk is full; {self.path} keeps its last checkpoint, so free some space and "
+                "run the same command"
+            ) from None
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, {"format": FORMAT, **result})

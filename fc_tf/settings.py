@@ -33,8 +33,14 @@ def setting(
 
 def declared(*groups: type) -> dict[str, dataclasses.Field[Any]]:
     """The settings of some dataclasses, by name."""
-    fields = (field for group in groups for field in dataclasses.fields(group))
-    return {field.name: field for field in fields if "help" in field.metadata}
+    fields = {}
+    for group in groups:
+        for field in dataclasses.fields(group):
+            if isinstance(field.type, str):  # Under `from __future__ import annotations`.
+                field.type = typing.get_type_hints(group)[field.name]
+            if "help" in field.metadata:
+                fields[field.name] = field
+    return fields
 
 
 def parse(field: dataclasses.Field[Any], value: object) -> Any:

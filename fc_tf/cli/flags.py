@@ -49,7 +49,7 @@ def usage(command: ModuleType, commands: Mapping[str, str], full: bool) -> str:
     name = "[COMMAND]" if commands else command.__name__.rpartition(".")[2]
     lines = [f"usage: fc-tf {name} [--flagfile=PRESET] [--name=value ...]", ""]
     if commands:
-        lines += ["Commands", *(f"  {name:<12}{job}" for name, job in commands.items())]
+        lines += ["Commands", *(f"  {name:<16}{job}" for name, job in commands.items())]
     else:
         lines.append(str(command.__doc__).strip())
     sections = {"Options": declared(command.Options)}

@@ -6,7 +6,6 @@ from pathlib import Path
 from fc_tf.config import DataConfig, ModelConfig
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.errors import UserError
-from fc_tf.experiment import disk_errors
 from fc_tf.loss_file import LearnedLoss, brier_coefficients
 from fc_tf.loss_search.config import SearchConfig
 from fc_tf.models.weights import locate_weights
@@ -39,7 +38,7 @@ def learn_loss(settings: Settings, progress: bool = True) -> Path:
             f"and has {', '.join(plan.sources)}"
         )
     locate_weights(config.backbone, config.weights)
-    with on_stop(abort), disk_errors(folder), folder.claim(decisive, decisive):
+    with on_stop(abort), folder.watching_disk(), folder.claim(decisive, decisive):
         if not search.steps:
             LearnedLoss(brier_coefficients(search.order), config.dataset, domains=[]).write(path)
             folder.write_result({"steps": 0, "resumed_from_step": 0, "warnings": []})

@@ -9,7 +9,7 @@ from fc_tf.methods.context import Context
 
 class Agg(Method):
     def build(self) -> None:
-        domains = self.config.meta_train_domains or len(self.sources)
+        domains = self.config.meta_train_domains or max(1, len(self.sources) - 1)
         self.draws = {"train": Draw(domains, self.config.batch_size)}
 
     def objective(self, weights: Parameters, batch: Batch, context: Context) -> Objective:

@@ -151,10 +151,11 @@ class FeatureCritic(Method):
         ]
 
     def warnings(self, history: Sequence[Record]) -> list[str]:
-        ratios = [record[_RATIO] for record in history if _RATIO in record][-5:]
-        if not ratios or statistics.median(ratios) >= _VANISHED:
+        # The first-order step does not measure the ratio, but a low softplus is a flat one.
+        measure, limit = _RATIO, _VANISHED
+        if self.settings.meta_gradient == "first_order":
+            measure, limit = "loss/auxiliary", _VANISHED * self.settings.auxiliary_weight
+        values = [record[measure] for record in history if measure in record][-5:]
+        if not values or statistics.median(values) >= limit:
             return []
-        return [
-            f"the critic's gradient has vanished ({statistics.median(ratios):.0e} of the "
-            "supervised one), so training ended as AGG would"
-        ]
+        return ["the critic's gradient has vanished, so training ended as AGG's would"]

@@ -101,6 +101,9 @@ def _standard_error(values: NDArray[np.float64]) -> float:
 
 
 def _p_value(values: NDArray[np.float64]) -> float:
+    if np.ptp(values) < 1e-9 < abs(values[0]):
+        # Accuracies are counts, so seeds can tie. With no spread there is only the sign test.
+        return 2.0 ** (1 - len(values))
     return float(2 * stats.t.sf(abs(values.mean()) / _standard_error(values), len(values) - 1))
 
 

@@ -109,7 +109,7 @@ class Engine:
             if self.average:
                 self.average.accumulate()
 
-        if self.scales_loss:
+        if context.loss_scale is not None:
             # Gradients are already reduced, so every replica comes to the same decision.
             checked = tf.nest.flatten([values, update.gradients, update.values])
             finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in checked])

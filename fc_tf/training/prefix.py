@@ -30,7 +30,7 @@ class PrefixCache:
         self.digest = hashlib.sha256(f"{FORMAT}/{config.backbone}/{self.shape}".encode())
         for layer in self.layers:
             for variable in layer.variables:
-                self.digest.update(np.ascontiguousarray(variable.numpy()))
+                self.digest.update(variable.numpy().tobytes())
 
     def fits(self, images: int) -> bool:
         return images * self.row_bytes <= MOST_BYTES
