@@ -1,7 +1,6 @@
 """The failures that end in one line for the user, not in a traceback."""
 
 import difflib
-import os
 from collections.abc import Iterable
 
 
@@ -25,7 +24,8 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> UserError:
 
     def likeness(option: str) -> tuple[float, int]:
         pair = name.lower(), option.lower()
-        return difflib.SequenceMatcher(None, *pair).ratio(), len(os.path.commonprefix(pair))
+        same_places = sum(a == b for a, b in zip(*pair, strict=False))
+        return difflib.SequenceMatcher(None, *pair).ratio(), same_places
 
     nearest = max(options, key=likeness)
     listing = f" (one of: {', '.join(options)})" if 1 < len(options) <= 10 else ""

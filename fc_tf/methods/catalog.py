@@ -117,7 +117,7 @@ class GroupDroSettings:
 
 @dataclass(frozen=True)
 class IrmSettings:
-    irm_weight: float = setting(100.0, "the penalty's full weight")
+    irm_weight: float = setting(1.0, "the penalty's full weight")
     irm_delay: float = setting(0.33, "share of the steps with a weight of 1", maximum=1)
 
 

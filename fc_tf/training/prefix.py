@@ -20,7 +20,7 @@ _BATCH = 32
 
 
 class PrefixCache:
-    """Rows are computed when first asked for. A row's flag is set only once its data is written."""
+    """Rows are computed when first asked for. A byte each, at the file's end, marks them."""
 
     def __init__(self, backbone: Backbone, stages: int, config: RunConfig) -> None:
         self.config = config
@@ -42,29 +42,26 @@ class PrefixCache:
         digest.update(split.key.encode() or np.ascontiguousarray(split.store).data)
         if views:
             digest.update(f"{views}/{config.augment}/{config.crop_padding}".encode())
-        path = config.cache_root / "prefix" / digest.hexdigest()[:32]
         rows = length * max(views, 1)
-        data_path = _sized(path.with_suffix(".float32"), rows * self.row_bytes)
-        flags_path = _sized(path.with_suffix(".filled"), rows)
+        flags_start = rows * self.row_bytes
+        path = config.cache_root / "prefix" / f"{digest.hexdigest()[:32]}.float32"
+        _reserve(path, flags_start + rows)
 
         wanted = (length * np.arange(max(views, 1))[:, None] + split.rows).ravel()
-        missing = np.unique(wanted[np.fromfile(flags_path, np.uint8)[wanted] == 0])
+        missing = np.unique(wanted[np.fromfile(path, np.uint8, offset=flags_start)[wanted] == 0])
         starts = range(0, len(missing), _BATCH)
         # Plain writes, as a full disk kills a process that writes through a memory map.
-        with data_path.open("r+b") as data, flags_path.open("r+b") as flags:
+        with path.open("r+b") as file:
             for start in tqdm(starts, "caching frozen stages", leave=False, disable=None, delay=2):
                 chunk = missing[start : start + _BATCH]
                 padded = np.resize(chunk, _BATCH)
                 outputs = self._compute(split.store[padded % length], padded, bool(views)).numpy()
                 for row, output in zip(chunk.tolist(), outputs, strict=False):
-                    data.seek(row * self.row_bytes)
-                    data.write(output.tobytes())
-                    data.flush()
-                    flags.seek(row)
-                    flags.write(b"\1")
-        return replace(
-            split, store=np.memmap(data_path, np.float32, "r", shape=(rows, *self.shape))
-        )
+                    file.seek(row * self.row_bytes)
+                    file.write(output.tobytes())
+                    file.seek(flags_start + row)
+                    file.write(b"\1")
+        return replace(split, store=np.memmap(path, np.float32, "r", shape=(rows, *self.shape)))
 
     @tf.function(autograph=False)
     def _compute(self, images: tf.Tensor, rows: tf.Tensor, augmented: bool) -> tf.Tensor:
@@ -81,10 +78,9 @@ class PrefixCache:
         return outputs
 
 
-def _sized(path: Path, size: int) -> Path:
+def _reserve(path: Path, size: int) -> None:
     """A sparse file of `size` bytes; one that exists keeps its content."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         if file.tell() < size:
             file.truncate(size)
-    return path
