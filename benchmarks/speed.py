@@ -8,6 +8,7 @@ Without PyTorch it prints our own figures alone. Run it with nothing else runnin
 import argparse
 import json
 import math
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -38,18 +40,27 @@ Timer = Callable[[], float]
 
 
 class TimedInput:
-    """An iterator that adds up how long the compiled loop waits for it."""
+    """An engine's batches, and the time that its compiled loop waits for them."""
 
-    def __init__(self, dataset: tf.data.Dataset) -> None:
-        self.iterator = iter(dataset)
+    def __init__(self, engine: Engine) -> None:
+        self.iterator = iter(workloads.batches(engine))
         self.seconds = tf.Variable(0.0, dtype=tf.float64)
+        apply_step = engine.apply_step
+
+        def held_back(*arguments: Any) -> tf.Tensor:
+            # Or work on the weights alone would start first, and be counted as waiting.
+            with tf.control_dependencies([self.arrived]):
+                return apply_step(*arguments)
+
+        engine.apply_step = held_back
 
     def __next__(self) -> Any:
         began = tf.timestamp()
         with tf.control_dependencies([began]):
             batches = next(self.iterator)
         with tf.control_dependencies(tf.nest.flatten(batches)):
-            self.seconds.assign_add(tf.timestamp() - began)
+            self.arrived = tf.timestamp()
+        self.seconds.assign_add(self.arrived - began)
         return batches
 
 
@@ -58,7 +69,7 @@ class Training:
 
     def __init__(self, workload: str, **settings: object) -> None:
         self.engine = workloads.engine(workload, **settings)
-        self.input = TimedInput(workloads.batches(self.engine))
+        self.input = TimedInput(self.engine)
         self.phase: Phase = max(self.engine.method.phases(), key=lambda phase: phase.length)
         period = sum(repeats for _, repeats in self.phase.cycle)
         self.steps = period * math.ceil(STEPS[workload] / period)
@@ -178,14 +189,15 @@ def main() -> None:
     print("| What | Median (range) |\n|---|---|")
     if "start" in options.only:
         time_start()
-    workloads.engine("lenet")  # Sets TensorFlow's threads as a run does.
     matrix = tf.random.normal([2048, 2048])
     multiply = calling(lambda: (matrix @ matrix).numpy(), 2)
     peak_rate = 2 * 2048**3 / min(multiply() for _ in range(3))
     report("Matrix-multiply rate", f"{peak_rate / 1e6:.0f} GFLOP/s")
     for workload in workloads.WORKLOADS:
         if workload in options.only:
-            time_steps(workload, options, peak_rate)
+            # In a process of its own, since a process can set TensorFlow's threads only once.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(time_steps, workload, options, peak_rate).result()
     if "embed" in options.only:
         for name in ("resnet18", "dinov2_small"):
             time_embed(name, options)

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import os
 from dataclasses import dataclass
 
 import tensorflow as tf
 
-from fc_tf.config import MachineConfig
+from fc_tf.config import MachineConfig, RunConfig
 from fc_tf.errors import UserError
 from fc_tf.training.cluster import find_cluster
 
@@ -34,13 +35,16 @@ class Machine:
         return int(self.strategy.gather(local, axis=0).numpy().max())
 
 
-def set_up(config: MachineConfig) -> Machine:
+def set_up(config: RunConfig) -> Machine:
     gpus = tf.config.list_physical_devices("GPU")
     # All this can be set only before TensorFlow's first op; later runs in a process inherit it.
     with contextlib.suppress(RuntimeError):
         if config.threads:
             tf.config.threading.set_intra_op_parallelism_threads(config.threads)
             tf.config.threading.set_inter_op_parallelism_threads(config.threads)
+        elif config.backbone == "lenet":
+            # Its ops are too small to spread over every core: running two at once is quicker.
+            tf.config.threading.set_intra_op_parallelism_threads(max(1, (os.cpu_count() or 1) // 2))
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
         if config.cpu_devices > 1:
