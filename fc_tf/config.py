@@ -54,7 +54,7 @@ class DataConfig:
 
     @property
     def cache_root(self) -> Path:
-        return Path(self.cache_dir or platformdirs.user_cache_dir("fc_tf"))
+        return Path(self.cache_dir or platformdirs.user_cache_dir("fc_tf")).expanduser()
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,9 @@ class MachineConfig:
     cpu_devices: int = setting(
         1, "split the CPU, to try mirrored without GPUs", minimum=1, maximum=64, neutral=True
     )
-    threads: int = setting(0, "CPU threads; 0 uses every core", maximum=1024, neutral=True)
+    threads: int = setting(
+        0, "CPU threads; 0 suits the cores and the model", maximum=1024, neutral=True
+    )
     steps_per_call: int = setting(50, "steps in one compiled call", minimum=1, neutral=True)
 
 

@@ -1,6 +1,7 @@
 """One run, from its settings to its folder. TensorFlow is imported only if there is work to do."""
 
 import contextlib
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,8 @@ from fc_tf.quiet import load_tensorflow
 from fc_tf.runs import RunFolder
 from fc_tf.training.cluster import find_cluster
 from fc_tf.training.signals import abort, on_stop
+
+log = logging.getLogger(__name__)
 
 
 def run_folder(config: RunConfig) -> RunFolder:
@@ -27,6 +30,10 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
     decisive = config.flat(neutral=False)
     folder.check_settings(decisive)
     if folder.result.exists():
+        if progress:
+            log.info(
+                "%s is finished; to train again, or on new images, change --run_dir", folder.path
+            )
         return folder.read_result()
     plan = check(config)
     chief = find_cluster(config).is_chief

@@ -4,6 +4,7 @@ import logging
 import pkgutil
 import statistics
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -13,7 +14,7 @@ import tensorflow as tf
 from fc_tf.checks import check_replicas
 from fc_tf.config import RunConfig
 from fc_tf.data.benchmark import Benchmark, Plan
-from fc_tf.errors import RunFailed
+from fc_tf.errors import RunFailed, UserError
 from fc_tf.evaluation.targets import project_target, remembering, score_target
 from fc_tf.files import replacing, write_json
 from fc_tf.loss_file import find_learned
@@ -40,6 +41,11 @@ def run(config: RunConfig, plan: Plan, folder: RunFolder, chief: bool, progress:
     machine = devices.set_up(config)
     check_replicas(config, machine.replicas)
     benchmark = plan.load()
+    if config.needs_validation and not any(source.val for source in benchmark.sources):
+        raise UserError(
+            "the sources have too few images to hold any out; add some, raise --val_fraction, "
+            "or use --selection=last without SWAD"
+        )
     if progress and chief:
         log.info(
             "training %s (%s, %d px, %s) on %s",
@@ -143,6 +149,12 @@ def _conclude(trainer: Trainer, benchmark: Benchmark, leaks: list[str]) -> dict[
 
 
 def _leaks(config: RunConfig) -> Iterator[str]:
+    if config.init_from:
+        earlier = RunFolder(Path(config.init_from))
+        same_data = earlier.read_settings()["data_dir"] == config.data_dir
+        for target in config.target:
+            if same_data and target in earlier.read_result()["sources"]:
+                yield f"--init_from={config.init_from} was trained on {target}, this run's target"
     learned = find_learned(config.loss)
     if learned and (learned.dataset == "rotated_mnist") == (config.dataset == "rotated_mnist"):
         for target in config.target:

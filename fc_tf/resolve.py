@@ -56,6 +56,10 @@ def make_config(settings: Settings | None = None, /, **more: object) -> RunConfi
 
 
 def _check(config: RunConfig) -> None:
+    if config.data_dir and (config.dataset, config.digits) == ("rotated_mnist", "bundled"):
+        raise UserError(
+            "--dataset=rotated_mnist takes no --data_dir; add --dataset=folder for yours"
+        )
     backbone = BACKBONES[config.backbone]
     if config.frozen_stages > backbone.stages:
         raise UserError(

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fc_tf import make_config, presets
 from fc_tf.cli import execute, flags, train
@@ -50,6 +51,7 @@ MISTAKES = {
     "--strategy=multi_worker": "TF_CONFIG",
     "--init_from=nowhere": "finished run",
     "--lr_drop_steps=5": "--lr_drop_factors",
+    "--flagfile=rotated_mnist --data_dir=.": "--dataset=folder",
     "trian": "'train'",
 }
 
@@ -57,7 +59,7 @@ MISTAKES = {
 @pytest.mark.parametrize(("argument", "advice"), MISTAKES.items())
 def test_a_mistake_gets_one_line_with_the_fix(argument, advice, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert execute([argument]) == 2
+    assert execute(argument.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert advice in line
     assert not list(tmp_path.iterdir())
@@ -66,7 +68,7 @@ def test_a_mistake_gets_one_line_with_the_fix(argument, advice, tmp_path, monkey
 def test_mistakes_and_help_do_not_wait_for_tensorflow(tmp_path):
     program = (
         "import sys; from fc_tf.cli import COMMANDS, execute\n"
-        f"for argument in {[*MISTAKES, '--help', '--helpfull']}: execute([argument])\n"
+        f"for argument in {[*MISTAKES, '--help', '--helpfull']}: execute(argument.split())\n"
         "for command in COMMANDS: execute([command, '--help'])\n"
         "sys.exit(any(name in sys.modules for name in ('tensorflow', 'keras', 'sklearn')))"
     )
@@ -193,6 +195,26 @@ def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch, capsys)
     assert "the disk is full" in capsys.readouterr().err.splitlines()[-1]
     assert execute(command) == 0
     assert json.loads(RunFolder(tmp_path).result.read_text())["resumed_from_step"] == 10
+
+
+def test_starting_from_a_run_that_saw_the_target_is_called_a_leak(tmp_path):
+    first, second = RunFolder(tmp_path / "a"), RunFolder(tmp_path / "b")
+    assert execute([*QUICK, "--steps=0", "--target=M0", f"--run_dir={first.path}"]) == 0
+    later = ["--target=M0,M75", f"--init_from={first.path}", f"--run_dir={second.path}"]
+    assert execute([*QUICK, "--steps=0", *later]) == 0
+    (leak,) = (text for text in second.read_result()["warnings"] if "--init_from" in text)
+    assert "trained on M75" in leak
+
+
+def test_too_few_images_to_validate_on_are_refused_and_free_the_folder(tmp_path, capsys):
+    for shade, name in enumerate(("a/cat", "a/dog", "b/cat", "b/dog")):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        Image.new("L", (16, 16), 60 * shade).save(tmp_path / "data" / name / "only.png")
+    command = [*QUICK, "--backbone=lenet", "--steps=2", f"--data_dir={tmp_path / 'data'}"]
+    command.append(f"--run_dir={tmp_path / 'run'}")
+    assert execute([*command, "--method=swad"]) == 2
+    assert "too few images" in capsys.readouterr().err
+    assert execute(command) == 0
 
 
 def test_the_wheel_holds_the_presets_and_runs_outside_the_checkout(tmp_path):

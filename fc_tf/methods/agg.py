@@ -2,15 +2,14 @@
 
 import tensorflow as tf
 
-from fc_tf.data.stream import Batch, Draw
+from fc_tf.data.stream import Batch
 from fc_tf.methods.base import Method, Objective, Parameters
 from fc_tf.methods.context import Context
 
 
 class Agg(Method):
     def build(self) -> None:
-        domains = self.config.meta_train_domains or max(1, len(self.sources) - 1)
-        self.draws = {"train": Draw(domains, self.config.batch_size)}
+        self.draws = {"train": self.split_draws()["train"]}
 
     def objective(self, weights: Parameters, batch: Batch, context: Context) -> Objective:
         losses = self.supervised(weights, batch, context)

@@ -126,7 +126,7 @@ class Method:
     def split_draws(self) -> dict[str, Draw]:
         """The draws of a method that holds some sources out of every step."""
         config = self.config
-        trained = config.meta_train_domains or len(self.sources) - config.meta_test_domains
+        trained = config.meta_train_domains or max(1, len(self.sources) - config.meta_test_domains)
         return {
             "train": Draw(trained, config.batch_size),
             "test": Draw(config.meta_test_domains, config.meta_batch_size, held_out=True),

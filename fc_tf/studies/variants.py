@@ -12,7 +12,7 @@ from fc_tf.settings import Settings
 from fc_tf.studies.study import RESERVED_FOLDERS
 
 BUILT_IN: dict[str, Settings] = {
-    "untouched": {"method": "agg", "steps": 0},
+    "untouched": {"method": "agg", "steps": 0, "head_init": "fitted", "init_from": ""},
     "label_smoothing": {"method": "agg", "loss": "label_smoothing"},
     "sce": {"method": "agg", "loss": "sce"},
     "focal": {"method": "agg", "loss": "focal"},

@@ -8,6 +8,7 @@ import toy
 
 from fc_tf import pipeline
 from fc_tf.data.benchmark import Plan
+from fc_tf.files import write_json
 from fc_tf.runs import RunFolder
 from fc_tf.training import checkpoints, devices
 from fc_tf.training.devices import Machine
@@ -137,6 +138,7 @@ def test_augmented_runs_use_the_cache_only_for_a_stated_number_of_views(tmp_path
 
 def test_init_from_starts_where_another_run_ended(tmp_path):
     first, _ = trained(tmp_path / "a", method="agg", steps=30, frozen_stages=1)
+    write_json(RunFolder(tmp_path / "a").config, {"format": 1, "data_dir": ""})
     again, _ = trained(tmp_path / "b", steps=0, seed=3, init_from=tmp_path / "a")
     assert again["sources"] == first["sources"]
     assert again["targets"] == first["targets"]
