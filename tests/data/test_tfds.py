@@ -104,6 +104,8 @@ def test_decathlon_from_the_tfds_builder(tmp_path, configure):
 def test_mnist_digits(tmp_path, configure):
     names = list("0123456789")
     store(tmp_path, "mnist", names, {"train": [3, 7]}, version="3.0.1", shape=(28, 28, 1))
-    images, labels = source.mnist_digits(configure(tmp_path, dataset="rotated_mnist"))
+    images, labels = source.mnist_digits(
+        configure(tmp_path, dataset="rotated_mnist", digits="tfds")
+    )
     assert (images.shape, images.dtype, sorted(labels)) == ((2, 28, 28), np.uint8, [3, 7])
     np.testing.assert_array_equal(images[:, 0, 0], 10 + 10 * labels)
