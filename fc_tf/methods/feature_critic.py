@@ -151,11 +151,12 @@ class FeatureCritic(Method):
         ]
 
     def warnings(self, history: Sequence[Record]) -> list[str]:
-        # The first-order step does not measure the ratio, but a low softplus is a flat one.
-        measure, limit = _RATIO, _VANISHED
-        if self.settings.meta_gradient == "first_order":
-            measure, limit = "loss/auxiliary", _VANISHED * self.settings.auxiliary_weight
-        values = [record[measure] for record in history if measure in record][-5:]
-        if not values or statistics.median(values) >= limit:
-            return []
-        return ["the critic's gradient has vanished, so training ended as AGG's would"]
+        def is_low(tag: str, limit: float) -> bool:
+            latest = [record[tag] for record in history if tag in record][-5:]
+            return bool(latest) and statistics.median(latest) < limit
+
+        # The ratio misses it once the supervised gradient is tiny too, but a low softplus is flat.
+        switched_off = is_low("loss/auxiliary", _VANISHED * self.settings.auxiliary_weight)
+        if switched_off or is_low(_RATIO, _VANISHED):
+            return ["the critic's gradient has vanished, so training ended as AGG's would"]
+        return []
