@@ -1,5 +1,6 @@
 """Flag files: those in flags/, which ship with the package, and users' own."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -54,9 +55,13 @@ def _read(path: Path) -> list[str]:
             continue
         if not line.startswith("--"):
             raise UserError(f"{path}, line {number}: expected --name=value, not {line[:40]!r}")
+        if not line.endswith(("'", '"')):
+            line = re.split(r"\s+#\s", line)[0]
         name, _, value = line.partition("=") if "=" in line else line.partition(" ")
         value = value.strip()
         if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
             value = value[1:-1]
         flags.append(f"{name.strip()}={value}" if value or "=" in line else name)
+    if not flags:
+        raise UserError(f"{path} holds no flags; write one --name=value a line")
     return flags

@@ -97,7 +97,9 @@ def test_every_preset_parses(name):
 
 def test_a_flag_file_may_be_saved_and_typed_loosely(tmp_path):
     path = tmp_path / "mine.cfg"
-    path.write_bytes('\ufeff# note\r\n\r\n --steps = 7 \r\n--seed 3\r\n--target="M0, M15"'.encode())
+    path.write_bytes(
+        '\ufeff# note\r\n\r\n --steps = 7 \r\n--seed 3  # why\r\n--target="M0, M15"'.encode()
+    )
     assert configured(f"--flagfile={path}") == make_config(steps=7, seed=3, target="M0,M15")
 
 
