@@ -15,7 +15,7 @@ import filelock
 
 from fc_tf.errors import RunFailed, UserError
 from fc_tf.files import read_json, write_json, write_text
-from fc_tf.settings import Settings, as_flag
+from fc_tf.settings import Settings, as_flag, changed
 
 FORMAT = 1
 
@@ -94,16 +94,9 @@ class RunFolder:
             if self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*")):
                 raise UserError(f"{self.path} exists and is no run folder; give another --run_dir")
             return
-        stored = self.read_settings()
-        # A setting that was added after the run began is absent from its file.
-        differences = [
-            f"{as_flag(name, stored[name])} (now {as_flag(name, value).partition('=')[2]})"
-            for name, value in decisive.items()
-            if stored.get(name, value) != value
-        ]
-        if differences:
+        if differences := changed(self.read_settings(), decisive):
             raise UserError(
-                f"{self.path} holds a run with other settings: {', '.join(differences)}; "
+                f"{self.path} holds a run with other settings: {differences}; "
                 "give another --run_dir"
             )
 

@@ -67,6 +67,15 @@ def as_flag(name: str, value: object) -> str:
     return f"--{name}={str(value).lower() if isinstance(value, bool) else value}"
 
 
+def changed(old: Settings, new: Settings) -> str:
+    """Names the settings that differ. One that was added to fc_tf later is absent from `old`."""
+    return ", ".join(
+        f"{as_flag(name, old[name])} (now {as_flag(name, value).partition('=')[2]})"
+        for name, value in new.items()
+        if old.get(name, value) != value
+    )
+
+
 def _parse_scalar(field: dataclasses.Field[Any], kind: Any, value: object) -> Any:
     text, limits = str(value), field.metadata
     if kind is str:

@@ -160,8 +160,3 @@ def call(model: keras.Model, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
     flat = tf.reshape(tf.cast(inputs, keras.config.floatx()), [-1, *inputs.shape[2:]])
     outputs, _ = model.stateless_call(weights, [], flat)
     return tf.reshape(outputs, [*inputs.shape[:2], *outputs.shape[1:]])
-
-
-def pick(rows: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
-    """Each domain's row. A product, since the gradient of a gather is sparse."""
-    return tf.tensordot(tf.one_hot(domains, rows.shape[0], dtype=rows.dtype), rows, 1)

@@ -7,9 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from fc_tf.data.stream import Batch
-from fc_tf.methods.base import Examples, Group, Objective, Parameters, Phase, call, pick
+from fc_tf.methods.base import Examples, Group, Objective, Parameters, Phase, call
 from fc_tf.methods.context import Context
 from fc_tf.methods.shallow import Array, Shallow
+from fc_tf.models.network import pick
 
 _MOST_SVM_IMAGES = 1000
 

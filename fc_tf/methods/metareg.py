@@ -21,12 +21,11 @@ from fc_tf.methods.base import (
     Update,
     descend,
     dot,
-    pick,
     state,
 )
 from fc_tf.methods.context import Context
 from fc_tf.methods.kernels import is_kernel
-from fc_tf.models.network import Weights, read
+from fc_tf.models.network import Weights, pick, read
 
 
 class MetaRegExtractor(Method):

@@ -24,6 +24,11 @@ def read(variables: Sequence[keras.Variable]) -> Weights:
     return [tf.convert_to_tensor(variable.value) for variable in variables]
 
 
+def pick(rows: tf.Tensor, domains: tf.Tensor) -> tf.Tensor:
+    """Each domain's row. A product, since the gradient of a gather is sparse."""
+    return tf.tensordot(tf.one_hot(domains, rows.shape[0], dtype=rows.dtype), rows, 1)
+
+
 class Network:
     """`theta` stands for the weights of the stages that train, `phi` for those of the heads."""
 
@@ -105,9 +110,7 @@ class Network:
         if len(self.head_classes) == 1:
             flat = tf.reshape(features, [-1, self.width]) @ tf.squeeze(kernel, 0) + bias
             return tf.reshape(flat, [*features.shape[:2], self.classes])
-        # A product, since the gradient of a gather is sparse.
-        chosen = tf.one_hot(domains, kernel.shape[0], dtype=kernel.dtype)
-        logits = features @ tf.tensordot(chosen, kernel, 1) + (chosen @ bias)[:, None]
+        logits = features @ pick(kernel, domains) + pick(bias, domains)[:, None]
         return tf.where(self.real_classes(domains), logits, tf.cast(_NEVER, logits.dtype))
 
     def real_classes(self, domains: tf.Tensor) -> tf.Tensor:

@@ -13,7 +13,7 @@ import filelock
 from fc_tf.errors import UserError
 from fc_tf.files import read_json, write_json
 from fc_tf.runs import folder_name
-from fc_tf.settings import Settings, as_flag
+from fc_tf.settings import Settings, changed
 
 FORMAT = 1
 RESERVED_FOLDERS = ("losses", "analyses")
@@ -119,12 +119,9 @@ class Study:
 
 
 def differences(old: Settings, new: Settings) -> str:
-    """Names the settings that differ. One that was added to fc_tf later is absent from `old`."""
-    return ", ".join(
-        f"{as_flag(name, old[name])} (now {as_flag(name, value).partition('=')[2]})"
-        for name, value in new.items()
-        if old.get(name, value) != value and not _has_moved(name, old[name], value)
-    )
+    """Names the settings that differ, other than paths that have only moved."""
+    kept = {k: v for k, v in new.items() if not (k in old and _has_moved(k, old[k], v))}
+    return changed(old, kept)
 
 
 def learns_loss(settings: Settings) -> bool:
