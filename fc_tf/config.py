@@ -87,6 +87,11 @@ class TrainingConfig:
     learning_rate: float = setting(1e-3, "step size of the extractor and heads")
     momentum: float = setting(0.9, "SGD's momentum", maximum=1)
     weight_decay: float = setting(5e-5, "L2 penalty, added to the gradient")
+    lr_schedule: str = setting(
+        "constant",
+        "cosine rises for 5% of the steps, and falls to 0 by the last",
+        choices=("constant", "cosine"),
+    )
     lr_drop_steps: tuple[int, ...] = setting((), "steps at which the learning rate drops")
     lr_drop_factors: tuple[float, ...] = setting(
         (), "what the first learning rate is divided by from each of those steps", minimum=1

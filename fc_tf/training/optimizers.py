@@ -14,6 +14,7 @@ from fc_tf.methods.base import Group
 from fc_tf.models.network import Weights, read
 
 _BETA2 = 0.999
+_RISING_SHARE = 0.05
 _SLOTS = {"none": 0, "sgd": 1, "adam": 2, "amsgrad": 3}
 
 
@@ -22,7 +23,12 @@ def rate_factor(step: tf.Tensor, config: TrainingConfig) -> tf.Tensor:
     factors = tf.constant([1.0, *config.lr_drop_factors], keras.config.floatx())
     passed = tf.cast(step >= tf.constant(config.lr_drop_steps, tf.int64), tf.int32)
     # Not an index: XLA takes that as a constant, and would compile again for every step.
-    return 1 / tf.gather(factors, tf.reduce_sum(passed))
+    factor = 1 / tf.gather(factors, tf.reduce_sum(passed))
+    if config.lr_schedule == "cosine":
+        taken = tf.cast(step, factor.dtype)
+        rise = tf.minimum((taken + 1) / (_RISING_SHARE * config.steps), 1)
+        factor *= rise * (1 + tf.cos(np.pi * taken / config.steps)) / 2
+    return factor
 
 
 def assign(variables: Sequence[keras.Variable], values: Weights) -> None:

@@ -41,7 +41,7 @@ def test_a_step_that_overflows_changes_nothing_but_the_loss_scale():
     ("policy", "settings"),
     [
         ("float32", {"lr_drop_steps": 5, "lr_drop_factors": 2, "averaging": "ema"}),
-        ("mixed_float16", {"backbone": "resnet18", "frozen_stages": 3}),
+        ("mixed_float16", {"backbone": "resnet18", "frozen_stages": 3, "lr_schedule": "cosine"}),
         ("mixed_float16", {"backbone": "dinov2_small", "frozen_stages": 11, "image_size": 14}),
     ],
 )

@@ -44,6 +44,13 @@ def test_rules_match_the_textbook_through_a_drop_in_the_rate(rule, path):
     np.testing.assert_allclose(weight.numpy(), expected, atol=2e-5)
 
 
+def test_the_cosine_schedule_rises_falls_and_keeps_the_drops():
+    config = make_config(lr_schedule="cosine", steps=600, lr_drop_steps=400, lr_drop_factors=5)
+    expected = {0: 1 / 30, 100: (2 + 3**0.5) / 4, 200: 3 / 4, 300: 1 / 2, 400: 1 / 4 / 5, 599: 0}
+    found = [float(rate_factor(tf.constant(step, tf.int64), config)) for step in expected]
+    assert found == pytest.approx(list(expected.values()), abs=1e-5)
+
+
 def test_a_head_without_images_does_not_drift():
     weight = keras.Variable(np.ones((2, 3)), dtype="float32")
     optimizer = Optimizer(Group([weight], by_row=True), make_config(weight_decay=0.1))
