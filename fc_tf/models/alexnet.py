@@ -5,7 +5,7 @@ import math
 from keras import KerasTensor, layers, ops
 
 from fc_tf.models.backbone import Backbone
-from fc_tf.models.parts import chain, imagenet_normalize, linear
+from fc_tf.models.parts import as_stages, imagenet_normalize, linear
 from fc_tf.models.weights import load_weights, locate_weights
 
 _GRID = 6
@@ -22,7 +22,7 @@ def alexnet(size: int, weights: str) -> Backbone:
         x = layers.ZeroPadding2D(2)(x)
         return layers.Conv2D(64, 11, strides=4, name="features.0", **common)(x)
 
-    stages = chain(
+    stages = as_stages(
         size,
         [
             lambda x: _max_pool(stem(x)),

@@ -11,7 +11,7 @@ import numpy as np
 from keras import KerasTensor, layers, ops
 
 from fc_tf.models.backbone import Backbone
-from fc_tf.models.parts import chain, imagenet_normalize, linear
+from fc_tf.models.parts import as_stages, imagenet_normalize, linear
 from fc_tf.models.weights import Tensors, load_weights, locate_weights
 
 _PATCH, _WIDTH, _HEADS, _BLOCKS = 14, 384, 6, 12
@@ -29,7 +29,7 @@ def dinov2_small(size: int, weights: str) -> Backbone:
         x = _block(x, f"encoder.layer.{index}", init, class_token_only=is_last)
         return _norm(x, "layernorm") if is_last else ops.reshape(x, (-1, tokens, _WIDTH))
 
-    stages = chain(size, [partial(stage, index) for index in range(_BLOCKS)])
+    stages = as_stages(size, [partial(stage, index) for index in range(_BLOCKS)])
     if path:
         load_weights("dinov2_small", path, stages, partial(_adapt, grid=size // _PATCH))
     return Backbone(imagenet_normalize(size), stages)

@@ -47,7 +47,7 @@ class Network:
         self.loss = loss
         self.width: int = backbone.stages[-1].output_shape[-1]
         self.classes = max(map(len, head_classes))
-        self.heads = self.new_heads(len(head_classes))
+        self.heads = _linear_heads(len(head_classes), self.width, self.classes)
         self.extractor_variables = [
             variable
             for stage in backbone.stages[frozen_stages:]
@@ -56,18 +56,6 @@ class Network:
         self._twins = [training_twin(stage, policy, gpu) for stage in backbone.stages]
         self._dtype = keras.DTypePolicy(policy).compute_dtype
         self._real = np.arange(self.classes) < np.array([[len(names)] for names in head_classes])
-
-    def new_heads(self, count: int) -> keras.Layer:
-        """Linear heads in one layer, each padded to the most classes that any has."""
-        limit = self.width**-0.5
-        heads = keras.layers.EinsumDense(
-            "nh,khc->nkc",
-            (count, self.classes),
-            bias_axes="kc",
-            kernel_initializer=keras.initializers.RandomUniform(-limit, limit),
-        )
-        heads.build((None, self.width))
-        return heads
 
     def weights(self) -> tuple[Weights, Weights]:
         return read(self.extractor_variables), read(self.heads.variables)
@@ -139,3 +127,16 @@ class Network:
         twin = self._twins[index]
         with keras.StatelessScope(list(zip(twin.variables, weights, strict=True))):
             return twin(tf.cast(inputs, self._dtype), training=False)
+
+
+def _linear_heads(count: int, width: int, classes: int) -> keras.Layer:
+    """All in one layer, so each is padded to the most classes that any has."""
+    limit = width**-0.5
+    heads = keras.layers.EinsumDense(
+        "nh,khc->nkc",
+        (count, classes),
+        bias_axes="kc",
+        kernel_initializer=keras.initializers.RandomUniform(-limit, limit),
+    )
+    heads.build((None, width))
+    return heads

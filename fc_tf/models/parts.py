@@ -23,7 +23,9 @@ def linear(units: int, name: str, bias_axes: str | None = "c", **options: Any) -
     return layers.EinsumDense("ab,cb->ac", units, bias_axes=bias_axes, name=name, **options)
 
 
-def chain(size: int, bodies: Iterable[Callable[[KerasTensor], KerasTensor]]) -> list[keras.Model]:
+def as_stages(
+    size: int, bodies: Iterable[Callable[[KerasTensor], KerasTensor]]
+) -> list[keras.Model]:
     """Makes each function a model that takes the output of the one before."""
     stages, shape = [], (size, size, 3)
     for number, body in enumerate(bodies, start=1):

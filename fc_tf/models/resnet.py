@@ -6,7 +6,7 @@ from functools import partial
 from keras import KerasTensor, layers
 
 from fc_tf.models.backbone import Backbone
-from fc_tf.models.parts import chain, imagenet_normalize
+from fc_tf.models.parts import as_stages, imagenet_normalize
 from fc_tf.models.weights import load_weights, locate_weights
 
 Branch = Sequence[tuple[int, int, int]]
@@ -43,7 +43,7 @@ def _resnet(
             x = _block(x, branch(64 * 2**index, stride), f"layer{index + 1}.{block}", init)
         return layers.GlobalAveragePooling2D()(x) if index == 3 else x
 
-    stages = chain(size, [partial(stage, index) for index in range(4)])
+    stages = as_stages(size, [partial(stage, index) for index in range(4)])
     if path:
         load_weights(name, path, stages)
     return Backbone(imagenet_normalize(size), stages)

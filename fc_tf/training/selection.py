@@ -36,6 +36,8 @@ class Selector:
         ]
         self.swad = Swad()
         self.best_accuracy = -1.0
+        self._latest: dict[int, Record] = {}
+        """The scores of the weights that would be kept if the run ended at that step."""
 
     @property
     def state(self) -> dict[str, Any]:
@@ -71,6 +73,7 @@ class Selector:
             return record
         with self._using(average.result() if average else None):
             record = self.scores()
+            self._latest = {step: record}
             selects = self.config.selection == "source_validation"
             if selects and record["validation/accuracy"] > self.best_accuracy:
                 self.best_accuracy = record["validation/accuracy"]
@@ -83,7 +86,7 @@ class Selector:
             if average := self.engine.average:
                 swad = self.swad.pending or self.swad.count
                 checkpoints.restore(average.weights, (self.swad if swad else average).result())
-            self._keep(step, self.scores())
+            self._keep(step, self._latest.get(step) or self.scores())
         best = checkpoints.load(self.path)
         for name, group in self.engine.method.groups.items():
             checkpoints.restore(group.variables, best["groups"][name])
