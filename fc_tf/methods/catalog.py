@@ -1,5 +1,6 @@
 """Every method's settings, search ranges and requirements. Imports no TensorFlow."""
 
+import math
 import pkgutil
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ class FeatureCriticSettings:
         "exact", "first_order leaves out the virtual step", choices=("exact", "first_order")
     )
     meta_every: int = setting(1, "update the critic every this many steps", minimum=1)
+    pretrain_share: float = setting(0.0, "share of the steps, at the start, of AGG", maximum=1)
     warmup_share: float = setting(0.0, "share of the steps that train the critic alone", maximum=1)
     finetune_share: float = setting(
         0.0, "share of the steps, at the end, on all sources with the critic fixed", maximum=1
@@ -31,8 +33,10 @@ class FeatureCriticSettings:
 
 def _check_feature_critic(config: RunConfig) -> None:
     settings = config.method_settings
-    if settings.warmup_share + settings.finetune_share > 1:
-        raise UserError("--warmup_share and --finetune_share add up to more than 1; lower one")
+    if math.fsum([settings.pretrain_share, settings.warmup_share, settings.finetune_share]) > 1:
+        raise UserError(
+            "--pretrain_share, --warmup_share and --finetune_share add up to more than 1; lower one"
+        )
     weights = BACKBONES[config.backbone].width ** 2 * settings.critic_width
     if settings.critic == "flatten" and weights > _MOST_CRITIC_WEIGHTS:
         raise UserError(
@@ -131,6 +135,11 @@ class VrexSettings:
 class MixStyleSettings:
     mixstyle_alpha: float = setting(0.1, "concentration of the blend's beta law", minimum=0.01)
     mixstyle_probability: float = setting(0.5, "chance that a layer mixes in a step", maximum=1)
+
+
+@dataclass(frozen=True)
+class SpreadSettings:
+    spread_weight: float = setting(0.02, "weight of the penalty; a pretrained backbone bears 0.5")
 
 
 def _check_swad(config: RunConfig) -> None:
@@ -296,6 +305,14 @@ METHODS = {
         "AGG, averaged over the steps where validation loss is low",
         defaults={"averaging": "swad", "eval_every": 50},
         check=_check_swad,
+    ),
+    "spread": MethodEntry(
+        "fc_tf.methods.spread:Spread",
+        "keeps the features from collapsing, so that new classes stay apart",
+        SpreadSettings,
+        search={"spread_weight": LogUniform(0.005, 1)},
+        min_batch_size=2,
+        trains_extractor=True,
     ),
 }
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.losses import cross_entropy
+from fc_tf.methods.agg import Agg
 from fc_tf.methods.base import Group, Method, Phase, Update, add, descend, dot, scaled
 from fc_tf.methods.context import Context
 from fc_tf.models.critics import CRITICS
@@ -140,13 +141,16 @@ class FeatureCritic(Method):
             update = meta_step(batches, context)
             return replace(update, gradients={"critic": update.gradients["critic"]})
 
-        warmup = round(settings.warmup_share * steps)
-        finetune = min(round(settings.finetune_share * steps), steps - warmup)
+        agg = Agg(self.network, self.sources, self.config)
+        pretrain = round(settings.pretrain_share * steps)
+        warmup = min(round(settings.warmup_share * steps), steps - pretrain)
+        finetune = min(round(settings.finetune_share * steps), steps - pretrain - warmup)
         cycle = [(meta_step, 1), (self.fixed_critic_step, settings.meta_every - 1)]
         every_source = {"train": replace(self.draws["train"], domains=len(self.sources))}
         return [
+            Phase(pretrain, [(agg.step, 1)], agg.draws),
             Phase(warmup, [(critic_step, 1)], self.draws),
-            Phase(steps - warmup - finetune, cycle, self.draws),
+            Phase(steps - pretrain - warmup - finetune, cycle, self.draws),
             Phase(finetune, [(self.fixed_critic_step, 1)], every_source),
         ]
 

@@ -103,13 +103,16 @@ def test_critics_follow_their_equations_in_any_row_order(name):
         np.testing.assert_allclose(scores, expected, rtol=1e-5)
 
 
-def test_warm_up_trains_the_critic_alone_and_fine_tuning_all_but_the_critic():
-    engine = toy.engine(steps=10, warmup_share=0.2, finetune_share=0.3)
+def test_the_authors_phases_start_as_agg_and_each_trains_its_own_groups():
+    engine = toy.engine(steps=10, pretrain_share=0.1, warmup_share=0.2, finetune_share=0.3)
     phases = engine.method.phases()
-    assert [phase.length for phase in phases] == [2, 5, 3]
-    trained = [set(toy.propose(engine, p.cycle[0][0], draws=p.draws).gradients) for p in phases]
-    assert trained == [{"critic"}, {"critic", "extractor", "heads"}, {"extractor", "heads"}]
+    assert [phase.length for phase in phases] == [1, 2, 4, 3]
+    updates = [toy.propose(engine, p.cycle[0][0], draws=p.draws).gradients for p in phases]
+    network = {"extractor", "heads"}
+    assert list(map(set, updates)) == [network, {"critic"}, {"critic", *network}, network]
     assert phases[-1].draws["train"].domains == 3
+    plain = toy.propose(toy.engine(method="agg")).gradients
+    np.testing.assert_array_equal(toy.flat(updates[0]["extractor"]), toy.flat(plain["extractor"]))
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])

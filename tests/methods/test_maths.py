@@ -11,7 +11,8 @@ import pytest
 import tensorflow as tf
 import toy
 from scipy import stats
-from scipy.special import softmax
+from scipy.spatial.distance import cosine
+from scipy.special import logsumexp, softmax
 
 from fc_tf import Batch
 from fc_tf.methods import mixup
@@ -338,6 +339,20 @@ def test_tf_cnn_adds_each_sources_slice_to_the_shared_one(trial):
     for slices in ([3], [0, 3]):
         error = np.linalg.norm(toy.flat(extractor(t.start, slices)) - first)
         assert error < 2e-3 * np.linalg.norm(first)
+
+
+def test_spread(trial):
+    t = trial("spread", spread_weight=2).step()
+
+    def objective(w):
+        codes = np.concatenate([features(w, x) for _, x, _ in t.train])
+        nearest = [
+            logsumexp([10 * (1 - cosine(code, other)) for other in np.delete(codes, row, 0)])
+            for row, code in enumerate(codes)
+        ]
+        return len(t.train) * (mean_risk(w, t.train) + 2 * np.mean(nearest))
+
+    t.descends(objective)
 
 
 def test_coral(trial):
