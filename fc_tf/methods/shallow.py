@@ -10,6 +10,7 @@ from sklearn.svm import LinearSVC
 
 from fc_tf.methods.base import Group, Method
 from fc_tf.models.backbone import Predictor, chain
+from fc_tf.models.fitted import dense_weights
 
 Array = NDArray[Any]
 
@@ -44,10 +45,6 @@ class Shallow(Method):
         """The classifier's kernel and bias. Its softmax ranks the classes, uncalibrated."""
         mean, spread = codes.mean(axis=0), codes.std(axis=0) + 1e-8
         svm = LinearSVC(C=0.1, dual=False).fit((codes - mean) / spread, labels)
-        kernel, bias = (np.zeros(variable.shape) for variable in self.classifier.variables)
-        # With two classes there is one row of weights, the second class's.
-        classes = svm.classes_[-len(svm.coef_) :]
+        kernel, bias = dense_weights(svm, self.network.classes)
         bias[np.setdiff1d(np.arange(len(bias)), svm.classes_)] = -1e9
-        kernel[:, classes] = (svm.coef_ / spread).T
-        bias[classes] = svm.intercept_ - svm.coef_ @ (mean / spread)
-        return [kernel, bias]
+        return [kernel / spread[:, None], bias - (mean / spread) @ kernel]

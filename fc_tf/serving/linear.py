@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from fc_tf.evaluation.probes import Examples, Features, Labels, held_out_folds
+from fc_tf.models.fitted import dense_weights
 
 FOLDS = 5
 # Fixed, so that the cross-validated accuracy is not flattered by a search on the same folds.
@@ -53,10 +54,8 @@ def _regress(examples: Examples) -> LinearClassifier:
     centre, spread = unit.mean(axis=0), max(np.sqrt(unit.var(axis=0).sum()), 1e-3)
     regression = LogisticRegression(C=COST, class_weight="balanced", max_iter=1000)
     regression.fit((unit - centre) / spread, examples.labels)
-    kernel, bias = regression.coef_.T / spread, regression.intercept_
-    if len(bias) == 1:  # For two classes, scikit-learn gives only the second one's logit.
-        kernel, bias = np.pad(kernel, [(0, 0), (1, 0)]), np.pad(bias, (1, 0))
-    return LinearClassifier(centre, kernel, bias)
+    kernel, bias = dense_weights(regression, len(regression.classes_))
+    return LinearClassifier(centre, kernel / spread, bias)
 
 
 def _calibrate(logits: Features, labels: Labels) -> float:

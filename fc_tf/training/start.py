@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
 from fc_tf.errors import UserError
+from fc_tf.models.fitted import dense_weights
 from fc_tf.models.network import Network
 from fc_tf.runs import RunFolder
 from fc_tf.training import checkpoints
@@ -57,8 +58,6 @@ def fit_heads(
         length = float(np.linalg.norm(features, axis=1).mean()) or 1.0
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = LogisticRegression(max_iter=200).fit(features / length, labels)
-        # With two classes there is one row of weights, the second class's.
-        classes = model.classes_[-len(model.coef_) :]
-        kernel[head][:, classes] = model.coef_.T / length
-        bias[head, classes] = model.intercept_
+        scaled, bias[head] = dense_weights(model, network.classes)
+        kernel[head] = scaled / length
     checkpoints.restore(network.heads.variables, [kernel, bias])
