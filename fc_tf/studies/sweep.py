@@ -130,8 +130,8 @@ def _attempt(run: Run) -> Outcome:
     logger.handlers, logger.propagate = [logging.NullHandler()], False
     try:
         config = make_config(run.settings)
-        if run.loss_search:
-            _learn_loss({**run.loss_search, "threads": config.threads})
+        search = run.loss_search
+        warnings = _learn_loss({**search, "threads": config.threads}) if search else []
         result = experiment.train(config, progress=False)
     except FolderBusy:
         return Outcome(is_busy=True)
@@ -142,15 +142,15 @@ def _attempt(run: Run) -> Outcome:
     except Exception as error:
         traceback.print_exc()
         return Outcome(f"{type(error).__name__}: {error}".splitlines()[0])
-    return Outcome(warnings=tuple(result.get("warnings", ())))
+    return Outcome(warnings=(*warnings, *result.get("warnings", ())))
 
 
-def _learn_loss(settings: Settings) -> None:
+def _learn_loss(settings: Settings) -> list[str]:
+    """Returns the search's warnings. If another process is doing the search, waits for it."""
     from fc_tf.loss_search.search import learn_loss
 
     while True:
         try:
-            learn_loss(settings, progress=False)
-            return
+            return RunFolder(learn_loss(settings, progress=False).parent).read_result()["warnings"]
         except FolderBusy:
             time.sleep(2)

@@ -145,15 +145,28 @@ def test_a_finished_study_needs_no_data(fake_study, domains, capsys):
     assert "No method can be told from agg" in capsys.readouterr().out
 
 
+def run_here(work, tasks, jobs):
+    return ((task, work(task)) for task in tasks)
+
+
+def test_a_loss_searchs_warning_is_printed_once(tmp_path, monkeypatch, capsys):
+    search = RunFolder(tmp_path / "search")
+    search.path.mkdir()
+    search.write_result({"warnings": ["the loss did not improve"]})
+    learned = search.path / "loss.json"
+    monkeypatch.setattr("fc_tf.loss_search.search.learn_loss", lambda settings, progress: learned)
+    monkeypatch.setattr(sweep.experiment, "train", lambda config, progress: {})
+    monkeypatch.setattr(sweep, "run_in_workers", run_here)
+    execute(["sweep", f"--study_dir={tmp_path / 'study'}", "--methods=itl"])
+    assert capsys.readouterr().err.count("warning: the loss did not improve") == 1
+
+
 def test_it_goes_on_past_a_failure_and_leaves_a_busy_run_alone(tmp_path, monkeypatch, capsys):
     tried = []
 
     def train(config, progress):
         tried.append(config.seed)
         raise FolderBusy("in use") if config.seed else RunFailed("the loss is not finite")
-
-    def run_here(work, tasks, jobs):
-        return ((task, work(task)) for task in tasks)
 
     monkeypatch.setattr(sweep.experiment, "train", train)
     monkeypatch.setattr(sweep, "run_in_workers", run_here)
