@@ -18,6 +18,8 @@ from fc_tf.files import read_json, write_json, write_text
 from fc_tf.settings import Settings, as_flag, changed
 
 FORMAT = 1
+LATER_SETTINGS: Settings = {"lr_schedule": "constant", "pretrain_share": 0.0}
+"""Those that a stored run or study may lack, each with the value under which it then ran."""
 
 Record = dict[str, float]
 """One line of metrics.jsonl: the step, and values by their TensorBoard tags."""
@@ -40,7 +42,8 @@ class RunFolder:
     @classmethod
     def choose(cls, run_dir: str, name: str, decisive: Settings) -> "RunFolder":
         """`run_dir`, or a folder under runs/ that only the same settings would lead to."""
-        digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+        named = dict(item for item in decisive.items() if item not in LATER_SETTINGS.items())
+        digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
         return cls(Path(run_dir or f"runs/{folder_name(name)}-{digest[:6]}").expanduser())
 
     @property
@@ -94,7 +97,7 @@ class RunFolder:
             if self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*")):
                 raise UserError(f"{self.path} exists and is no run folder; give another --run_dir")
             return
-        if differences := changed(self.read_settings(), decisive):
+        if differences := changed({**LATER_SETTINGS, **self.read_settings()}, decisive):
             raise UserError(
                 f"{self.path} holds a run with other settings: {differences}; "
                 "give another --run_dir"

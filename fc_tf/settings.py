@@ -68,7 +68,7 @@ def as_flag(name: str, value: object) -> str:
 
 
 def changed(old: Settings, new: Settings) -> str:
-    """Names the settings that differ. One that was added to fc_tf later is absent from `old`."""
+    """Names the settings that differ. One that `old` lacks may have any value."""
     return ", ".join(
         f"{as_flag(name, old[name])} (now {as_flag(name, value).partition('=')[2]})"
         for name, value in new.items()

@@ -12,7 +12,7 @@ import filelock
 
 from fc_tf.errors import UserError
 from fc_tf.files import read_json, write_json
-from fc_tf.runs import folder_name
+from fc_tf.runs import LATER_SETTINGS, folder_name
 from fc_tf.settings import Settings, changed
 
 FORMAT = 1
@@ -74,12 +74,13 @@ class Study:
 
     def extended(self, new: "Study", folder: Path) -> "Study":
         """Both studies as one. Refuses a `new` whose runs could not be compared with these."""
-        if changes := differences(self._shared(), new._shared()):
+        if changes := differences({**LATER_SETTINGS, **self._shared()}, new._shared()):
             raise UserError(
                 f"{folder} holds a study with other settings: {changes}; give another --study_dir"
             )
         for name in self.variants.keys() & new.variants.keys():
-            if changes := differences(self.settings_of(name), new.settings_of(name)):
+            stored = {**LATER_SETTINGS, **self.settings_of(name)}
+            if changes := differences(stored, new.settings_of(name)):
                 raise UserError(
                     f"{folder} holds {name!r} with other settings: {changes}; "
                     "give the variant another name, or give another --study_dir"

@@ -1,0 +1,31 @@
+"""Folders from earlier versions. The studies in benchmarks/results serve as samples."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fc_tf import make_config
+from fc_tf.cli import execute
+from fc_tf.experiment import run_folder
+from fc_tf.runs import LATER_SETTINGS, RunFolder
+
+RESULTS = Path(__file__).parent.parent / "benchmarks" / "results"
+OLD_RUN = "feature_critic/M0/seed0"
+
+
+def test_a_new_setting_is_listed_and_keeps_the_default_folders_name():
+    stored = RunFolder(RESULTS / "fast" / OLD_RUN).read_settings()
+    assert make_config().flat().keys() - stored.keys() == LATER_SETTINGS.keys()
+    assert run_folder(make_config()).path.name == "rotated_mnist-feature_critic-M0-22b1f1"
+    assert run_folder(make_config(lr_schedule="cosine")) != run_folder(make_config())
+
+
+@pytest.mark.parametrize("flag", ["--lr_schedule=cosine", "--pretrain_share=0.5"])
+def test_old_runs_are_not_taken_for_runs_with_a_later_setting(flag, tmp_path, capsys):
+    study = shutil.copytree(RESULTS / "fast", tmp_path / "study")
+    sweep = ["sweep", f"--study_dir={study}", "--methods=feature_critic", "--seeds=0", "--noexport"]
+    for command in (sweep, [f"--run_dir={study / OLD_RUN}", "--noexport"]):
+        assert execute(command) == 0
+        assert execute([*command, flag]) == 2
+        assert flag.partition("=")[0] in capsys.readouterr().err
