@@ -27,4 +27,9 @@ class FeatureNorm(Agg):
         return tf.reduce_sum(supervised + penalty), {"loss/supervised": tf.reduce_mean(supervised)}
 
 
-ENTRY = MethodEntry("benchmarks.feature_norm:FeatureNorm", "penalises long features", Settings)
+ENTRY = MethodEntry(
+    "benchmarks.feature_norm:FeatureNorm",
+    "penalises long features",
+    Settings,
+    trains_extractor=True,
+)

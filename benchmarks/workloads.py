@@ -1,5 +1,6 @@
 """Training engines on random images, shaped like the PyTorch baseline's workloads."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import tensorflow as tf
 
 from fc_tf import make_config
 from fc_tf.data.benchmark import Benchmark, Source, Split
-from fc_tf.data.stream import stream
+from fc_tf.data.stream import Draw, stream
 from fc_tf.pipeline import assemble
 from fc_tf.training.devices import Machine, set_up
 from fc_tf.training.engine import Engine
@@ -39,6 +40,6 @@ def engine(workload: str, machine: Machine | None = None, **settings: object) ->
     return assemble(config, Benchmark(tuple(sources), (), True), machine or set_up(config))[0]
 
 
-def batches(engine: Engine) -> tf.data.Dataset:
+def batches(engine: Engine, draws: Mapping[str, Draw] | None = None) -> tf.data.Dataset:
     splits = [source.train for source in engine.method.sources]
-    return stream(splits, engine.method.draws, range(100_000), engine.config)
+    return stream(splits, draws or engine.method.draws, range(100_000), engine.config)

@@ -52,6 +52,8 @@ def run(config: RunConfig, plan: Plan, folder: RunFolder, chief: bool, progress:
             *(config.method, config.backbone, config.image_size, machine.policy),
             ", ".join(plan.sources),
         )
+    if config.needs_validation and 0 < config.steps <= config.eval_every:
+        log.warning("validation has only the last step to choose from; lower --eval_every")
     leaks = list(_leaks(config))
     for leak in leaks:
         log.warning(leak)

@@ -1,5 +1,6 @@
 """Folders from earlier versions. The studies in benchmarks/results serve as samples."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -29,3 +30,9 @@ def test_old_runs_are_not_taken_for_runs_with_a_later_setting(flag, tmp_path, ca
         assert execute(command) == 0
         assert execute([*command, flag]) == 2
         assert flag.partition("=")[0] in capsys.readouterr().err
+
+    name, value = flag.removeprefix("--").split("=")
+    config = RunFolder(study / OLD_RUN).config
+    config.write_text(json.dumps({**json.loads(config.read_text()), name: value}))
+    assert execute(["report", f"--study_dir={study}"]) == 2
+    assert f"--{name}" in capsys.readouterr().err

@@ -219,6 +219,13 @@ def test_too_few_images_to_validate_on_are_refused_and_free_the_folder(tmp_path,
     assert execute(command) == 0
 
 
+def test_a_short_run_says_what_it_cannot_use(tmp_path, capsys):
+    command = [*QUICK, "--method=agg", "--steps=2", "--selection=source_validation"]
+    assert execute([*command, f"--run_dir={tmp_path}"]) == 0
+    said = capsys.readouterr().err
+    assert "draw 16 of the 4500 training images" in said and "lower --eval_every" in said
+
+
 def test_the_wheel_holds_the_presets_and_runs_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)

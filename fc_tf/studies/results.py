@@ -9,7 +9,7 @@ from typing import Any
 from fc_tf.config import RunConfig
 from fc_tf.errors import UserError
 from fc_tf.methods.catalog import METHODS
-from fc_tf.runs import RunFolder
+from fc_tf.runs import LATER_SETTINGS, RunFolder
 from fc_tf.settings import Settings, declared
 from fc_tf.studies.study import RESERVED_FOLDERS, RunKey, Study, differences, learns_loss
 from fc_tf.studies.variants import BUILT_IN
@@ -104,7 +104,7 @@ def read_results(folder: Path) -> Results:
     runs: dict[RunKey, Finished] = {}
     for path in [*(path for path in asked if path in found), *others]:
         run = RunFolder(folder / path)
-        settings = run.read_settings()
+        settings = {**LATER_SETTINGS, **run.read_settings()}
         key = asked.get(path) or _identify(path, settings)
         if key in runs:
             raise UserError(
@@ -131,11 +131,11 @@ def _check_comparable(study: Study | None, runs: list[Finished]) -> None:
     for run in runs:
         variant, free = run.key.variant, set(_FREE)
         if study and variant in study.variants:
-            origin, expected = "study.json", study.settings_of(variant)
+            origin, expected = "study.json", {**LATER_SETTINGS, **study.settings_of(variant)}
             free |= {"loss"} if learns_loss(expected) else set()
         else:
             origin = "study.json" if study else str(runs[0].folder.path)
-            expected = study.settings if study else runs[0].settings
+            expected = {**LATER_SETTINGS, **study.settings} if study else runs[0].settings
             exempt = _own_settings(run) | (set() if study else _own_settings(runs[0]))
             expected = {name: expected[name] for name in expected if name not in exempt}
             free.add("loss")

@@ -1,6 +1,7 @@
 """The outer loop: it walks a method's phases, and logs, evaluates and saves between calls."""
 
 import itertools
+import logging
 import math
 import threading
 import time
@@ -23,6 +24,8 @@ from fc_tf.training.inputs import Inputs
 from fc_tf.training.journal import Journal, sample_images
 from fc_tf.training.selection import Selector
 from fc_tf.training.signals import on_stop
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -66,6 +69,9 @@ class Trainer:
         steps = sum(phase.length for phase in phases)
         if self.progress.step < steps:
             self.splits, self.views = self.inputs.training_splits(draws)
+        held = sum(map(len, self.inputs.train))
+        if show_progress and self.journal and 0 < draws < held:
+            log.info("the steps draw %d of the %d training images; see --steps", draws, held)
         if self.journal and self.progress.step == 0 < steps:
             self.journal.write({"step": 0, **self.selector.scores()})
         self.bar = tqdm(
