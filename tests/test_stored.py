@@ -10,6 +10,7 @@ from fc_tf import make_config
 from fc_tf.cli import execute
 from fc_tf.experiment import run_folder
 from fc_tf.runs import LATER_SETTINGS, RunFolder
+from fc_tf.studies.results import read_results
 
 RESULTS = Path(__file__).parent.parent / "benchmarks" / "results"
 OLD_RUN = "feature_critic/M0/seed0"
@@ -36,3 +37,11 @@ def test_old_runs_are_not_taken_for_runs_with_a_later_setting(flag, tmp_path, ca
     config.write_text(json.dumps({**json.loads(config.read_text()), name: value}))
     assert execute(["report", f"--study_dir={study}"]) == 2
     assert f"--{name}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "record", sorted(RESULTS.glob("*/study.json")), ids=lambda p: p.parent.name
+)
+def test_every_committed_study_is_whole(record):
+    results = read_results(record.parent)
+    assert results.runs and not results.missing
