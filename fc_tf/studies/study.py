@@ -137,6 +137,8 @@ def _is_path(name: str, value: Any) -> bool:
     return name in ("data_dir", "init_from") and bool(value)
 
 
-def _has_moved(name: str, *values: Any) -> bool:
+def _has_moved(name: str, old: Any, new: Any) -> bool:
     """Studies travel between machines, so two paths count as two things only if both exist."""
-    return all(_is_path(name, value) for value in values) and not all(map(os.path.exists, values))
+    if not (_is_path(name, old) and _is_path(name, new)):
+        return False
+    return not (os.path.exists(old) and os.path.exists(new)) or os.path.samefile(old, new)

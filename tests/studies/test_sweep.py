@@ -139,8 +139,13 @@ def test_a_study_grows_but_keeps_its_settings(fake_study, dry_run, capsys):
 def test_a_finished_study_needs_no_data(fake_study, domains, capsys):
     data = domains("a", "b", "c")
     folder = fake_study(lambda key: 0.5, data, methods=("agg", "sce"), targets=("all",))
-    shutil.rmtree(data["data_dir"])
     flags = ["--methods=agg,sce", "--targets=all", "--backbone=lenet", "--data_dir=elsewhere"]
+    link = folder.with_name("link")
+    link.symlink_to(data["data_dir"])
+    assert execute(["sweep", f"--study_dir={folder}", *flags, f"--data_dir={link}"]) == 0
+    copy = shutil.copytree(data["data_dir"], folder.with_name("copy"))
+    assert execute(["sweep", f"--study_dir={folder}", *flags, f"--data_dir={copy}"]) == 2
+    shutil.rmtree(data["data_dir"])
     assert execute(["sweep", f"--study_dir={folder}", *flags]) == 0
     assert "No method can be told from agg" in capsys.readouterr().out
 
