@@ -19,7 +19,7 @@ class FeatureCriticSettings:
     critic_width: int = setting(100, "the critic's hidden units", minimum=1, maximum=8192)
     critic_learning_rate: float = setting(1e-4, "the critic's step size; 0 leaves it as it starts")
     auxiliary_weight: float = setting(1.0, "weight of the critic's loss")
-    meta_scale: float = setting(1.0, "scale of the meta-loss")
+    meta_scale: float = setting(1.0, "scale of the meta-loss; Adam and AMSGrad all but undo it")
     meta_gradient: str = setting(
         "exact", "first_order leaves out the virtual step", choices=("exact", "first_order")
     )
