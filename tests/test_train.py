@@ -157,7 +157,9 @@ def test_signals_and_kills_lose_nothing(tmp_path, capsys):
         assert process.returncode == status
 
     whole = RunFolder(tmp_path / "whole")
-    assert execute(broken) == execute([*command, f"--run_dir={whole.path}"]) == 0
+    # This process keeps the threads that an earlier test set, which would change the rounding.
+    for arguments in (broken, [*command, f"--run_dir={whole.path}"]):
+        subprocess.run([sys.executable, ROOT / "main.py", *arguments], check=True)
     assert folder.read_result()["resumed_from_step"] > 0
     np.testing.assert_array_equal(weights(folder.path), weights(whole.path))
     assert folder.read_metrics() == whole.read_metrics()
