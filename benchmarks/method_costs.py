@@ -11,7 +11,7 @@ from benchmarks import workloads
 from benchmarks.speed import Timer, compare
 from fc_tf.methods.catalog import METHODS
 
-STEPS, ROUNDS, BATCH = 50, 5, 8
+STEPS, ROUNDS, BATCH = 50, 15, 8
 
 
 def training(method: str) -> Timer | None:
