@@ -19,20 +19,20 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fc_tf.config import RunConfig
+from fc_tf.core.config import RunConfig
+from fc_tf.core.files import write_json
+from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Source, Split
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.splits import hold_out, subsample
 from fc_tf.evaluation.targets import remembering
-from fc_tf.files import write_json
-from fc_tf.loss_file import NAMED_LOSSES
-from fc_tf.loss_search.config import SearchConfig
-from fc_tf.loss_search.outer import OuterLoop
-from fc_tf.losses import Loss, make_loss
-from fc_tf.models.build import build_backbone
-from fc_tf.models.catalog import BACKBONES
-from fc_tf.resolve import make_config
-from fc_tf.runs import RunFolder
+from fc_tf.itl.config import SearchConfig
+from fc_tf.itl.outer import OuterLoop
+from fc_tf.models.backbones.build import build_backbone
+from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.loss_file import NAMED_LOSSES
+from fc_tf.models.losses import Loss, make_loss
+from fc_tf.runs.resolve import make_config
 from fc_tf.studies.formats import markdown_table
 from fc_tf.studies.statistics import compare
 from fc_tf.studies.tables import Table

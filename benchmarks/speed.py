@@ -25,12 +25,13 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import workloads
-from fc_tf import make_config, presets
+from fc_tf import make_config
 from fc_tf.cli import flags, train
+from fc_tf.core import presets
+from fc_tf.inference.model import FREEZE_FROM, Model
 from fc_tf.methods.base import Phase
-from fc_tf.models.backbone import Predictor
-from fc_tf.models.build import build_backbone
-from fc_tf.serving.model import FREEZE_FROM, Model
+from fc_tf.models.backbones.base import Predictor
+from fc_tf.models.backbones.build import build_backbone
 from fc_tf.training.engine import Engine
 
 HERE = Path(__file__).parent

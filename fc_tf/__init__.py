@@ -17,14 +17,14 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 _HOMES = {
-    "make_config": "resolve",
-    "RunConfig": "config",
-    "train": "experiment",
-    "learn_loss": "loss_search.search",
-    "UserError": "errors",
-    "TaylorLoss": "losses",
+    "make_config": "runs.resolve",
+    "RunConfig": "core.config",
+    "train": "runs.train",
+    "learn_loss": "runs.learn_loss",
+    "UserError": "core.errors",
+    "TaylorLoss": "models.losses",
     # For writing a method.
-    "setting": "settings",
+    "setting": "core.settings",
     "MethodEntry": "methods.entry",
     "LogUniform": "methods.entry",
     "OneOf": "methods.entry",

@@ -9,7 +9,7 @@ import tensorflow as tf
 from fc_tf import make_config
 from fc_tf.data.benchmark import Benchmark, Source, Split, Target
 from fc_tf.data.stream import stream
-from fc_tf.pipeline import assemble
+from fc_tf.runs.pipeline import assemble
 from fc_tf.training import devices
 
 SIZE = 16

@@ -12,9 +12,9 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from fc_tf import presets
 from fc_tf.cli import flags
-from fc_tf.errors import Interrupted, RunFailed, UserError, unknown
+from fc_tf.core import presets
+from fc_tf.core.errors import Interrupted, RunFailed, UserError, unknown
 
 COMMANDS = {
     "train": "train, evaluate on the targets and export; run it again to resume",

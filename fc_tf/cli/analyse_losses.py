@@ -4,9 +4,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from fc_tf.errors import UserError
-from fc_tf.quiet import load_tensorflow
-from fc_tf.settings import Settings, setting
+from fc_tf.core.errors import UserError
+from fc_tf.core.quiet import load_tensorflow
+from fc_tf.core.settings import Settings, setting
 from fc_tf.studies.results import read_results
 
 RUN_GROUPS = ()

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fc_tf.serving.paths import input_images, output_file
-from fc_tf.serving.source import ModelOptions, find_model
-from fc_tf.settings import Settings, setting
+from fc_tf.api.paths import input_images, output_file
+from fc_tf.api.source import ModelOptions, find_model
+from fc_tf.core.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -21,7 +21,7 @@ def run(options: Options, settings: Settings) -> None:
     paths = input_images(options.images)
     model = source.load()
 
-    from fc_tf.serving.embed import embed, write_features
+    from fc_tf.inference.embed import embed, write_features
 
     readable, features = embed(model, paths)
     write_features(out, readable, features)

@@ -3,13 +3,13 @@
 import logging
 from dataclasses import dataclass
 
-from fc_tf.config import DataConfig
+from fc_tf.api.paths import output_file
+from fc_tf.api.source import PRETRAINED, ModelOptions, find_model
+from fc_tf.core.config import DataConfig
+from fc_tf.core.errors import UserError
+from fc_tf.core.files import write_json
+from fc_tf.core.settings import Settings, setting
 from fc_tf.data.plan import load_targets
-from fc_tf.errors import UserError
-from fc_tf.files import write_json
-from fc_tf.serving.paths import output_file
-from fc_tf.serving.source import PRETRAINED, ModelOptions, find_model
-from fc_tf.settings import Settings, setting
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def run(options: Options, settings: Settings) -> None:
         if source.was_trained_on(config, target.name):
             logger.warning("%s was trained on %s, which flatters it", options.model, target.name)
 
-    from fc_tf.serving.evaluate import evaluate, table
+    from fc_tf.api.evaluate import evaluate, table
 
     result = evaluate(source.load(), targets, options.probes, config.seed)
     print(f"{options.model} at {config.image_size} px\n{table(result)}")

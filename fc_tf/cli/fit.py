@@ -3,9 +3,9 @@
 import shlex
 from dataclasses import dataclass
 
-from fc_tf.serving.paths import labelled_images, output_export
-from fc_tf.serving.source import ModelOptions, find_model
-from fc_tf.settings import Settings, setting
+from fc_tf.api.paths import labelled_images, output_export
+from fc_tf.api.source import ModelOptions, find_model
+from fc_tf.core.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -22,7 +22,7 @@ def run(options: Options, settings: Settings) -> None:
     labelled = labelled_images(options.images)
     model = source.load()
 
-    from fc_tf.serving.fit import fit
+    from fc_tf.api.fit import fit
 
     fitted = fit(model, labelled, out)
     print(f"Fitted {len(fitted.classes)} classes to {fitted.images} images, on {options.model}.")

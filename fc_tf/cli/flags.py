@@ -8,11 +8,11 @@ from typing import Any
 
 from absl import flags
 
-from fc_tf.config import TrainingConfig
-from fc_tf.errors import UserError, unknown
+from fc_tf.core.config import TrainingConfig
+from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.settings import Settings, as_flag, build, declared, parse
 from fc_tf.methods.catalog import METHODS
-from fc_tf.resolve import known_settings
-from fc_tf.settings import Settings, as_flag, build, declared, parse
+from fc_tf.runs.resolve import known_settings
 
 _EVERYDAY = {
     *("dataset", "data_dir", "target", "image_size", "augment", "val_fraction", "seed"),

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fc_tf.config import DataConfig
-from fc_tf.resolve import make_config
-from fc_tf.settings import Settings
+from fc_tf.core.config import DataConfig
+from fc_tf.core.settings import Settings
+from fc_tf.runs.resolve import make_config
 
 RUN_GROUPS = (DataConfig,)
 

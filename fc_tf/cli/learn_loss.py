@@ -3,10 +3,10 @@
 import dataclasses
 import shlex
 
-from fc_tf.config import DataConfig, ModelConfig
-from fc_tf.loss_search.config import SearchConfig
-from fc_tf.loss_search.search import learn_loss
-from fc_tf.settings import Settings
+from fc_tf.core.config import DataConfig, ModelConfig
+from fc_tf.core.settings import Settings
+from fc_tf.itl.config import SearchConfig
+from fc_tf.runs.learn_loss import learn_loss
 
 RUN_GROUPS = (DataConfig, ModelConfig)
 Options = SearchConfig

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from fc_tf.errors import UserError
-from fc_tf.serving.paths import input_images, output_file
-from fc_tf.serving.source import ModelOptions, find_model
-from fc_tf.settings import Settings, setting
+from fc_tf.api.paths import input_images, output_file
+from fc_tf.api.source import ModelOptions, find_model
+from fc_tf.core.errors import UserError
+from fc_tf.core.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -26,7 +26,7 @@ def run(options: Options, settings: Settings) -> None:
     out = output_file(options.out, options.overwrite)
     paths = input_images(options.images)
 
-    from fc_tf.serving.predict import write_predictions
+    from fc_tf.inference.predict import write_predictions
 
     counts = write_predictions(source.load(), paths, out)
     commonest = ", ".join(f"{label} ({count})" for label, count in counts.most_common(5))

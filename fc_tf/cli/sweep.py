@@ -3,9 +3,9 @@
 import shlex
 from dataclasses import dataclass
 
-from fc_tf.config import GROUPS
-from fc_tf.runs import RunFolder
-from fc_tf.settings import Settings, setting
+from fc_tf.core.config import GROUPS
+from fc_tf.core.run_folder import RunFolder
+from fc_tf.core.settings import Settings, setting
 from fc_tf.studies import sweep
 from fc_tf.studies.design import Request, design_study
 from fc_tf.studies.results import read_results

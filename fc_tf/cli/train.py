@@ -5,11 +5,11 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from fc_tf import experiment
-from fc_tf.config import GROUPS
-from fc_tf.resolve import make_config
-from fc_tf.runs import RunFolder
-from fc_tf.settings import Settings
+from fc_tf.core.config import GROUPS
+from fc_tf.core.run_folder import RunFolder
+from fc_tf.core.settings import Settings
+from fc_tf.runs import train as experiment
+from fc_tf.runs.resolve import make_config
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""From images as people hold them to labelled splits and training batches."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fc_tf.config import DataConfig
+from fc_tf.core.config import DataConfig
+from fc_tf.core.errors import UserError
 from fc_tf.data.benchmark import Benchmark, Source, Split, Target
 from fc_tf.data.cache import Findings, Store, open_store
 from fc_tf.data.classes import name_key, spellings
 from fc_tf.data.domain import Domain, Example, some
+from fc_tf.data.fingerprint import Fingerprint
 from fc_tf.data.splits import hold_out, subsample
-from fc_tf.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,10 @@ class Decoded:
 
     def labels(self, *splits: str) -> set[str]:
         return {example.label for _, example in self.readable(*splits)}
+
+    def fingerprint(self) -> Fingerprint:
+        digests = self.findings.digests
+        return Fingerprint.of((int(digests[row]), e.label, e.split) for row, e in self.readable())
 
     def unreadable(self) -> list[str]:
         return [f"{self.examples[row].path}: {why}" for row, why in self.findings.broken.items()]
@@ -129,7 +134,7 @@ def _source(
     if not val:
         train, val = hold_out(train, config.val_fraction, config.seed)
     train = subsample(train, config.images_per_domain, config.seed)
-    return Source(decoded.domain.name, classes, train, val or None)
+    return Source(decoded.domain.name, classes, train, val or None, decoded.fingerprint())
 
 
 def _target(
@@ -151,7 +156,10 @@ def _target(
         probe_train, probe_test = hold_out(test, PROBE_TEST_FRACTION, config.seed)
     if decoded.domain.scored_whole:
         test = _split(decoded, store, names, classes, _EVERY_SPLIT)
-    return Target(name, classes, test, probe_train, probe_test, known_classes=head is not None)
+    known = head is not None
+    return Target(
+        name, classes, test, probe_train, probe_test, known, fingerprint=decoded.fingerprint()
+    )
 
 
 def _names(labels: Iterable[str], head: Mapping[str, str] | None) -> dict[str, str]:

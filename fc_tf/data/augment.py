@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from fc_tf.config import DataConfig
+from fc_tf.core.config import DataConfig
 
 _LUMA = (0.299, 0.587, 0.114)
 _JITTER = 0.3

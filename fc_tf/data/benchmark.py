@@ -1,10 +1,12 @@
 """Source and target domains, decoded and ready to train on. Imports no TensorFlow."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fc_tf.data.fingerprint import Fingerprint
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Source:
     """Sorted. Under a shared head every source has the same tuple."""
     train: Split
     val: Split | None = None
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
+    """Of the whole domain, whatever part of it a run draws."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Target:
     """Whether the shared head can name its classes. If not, it gets probes only."""
     unseen: Split | None = None
     """Rotated MNIST only: digits that no source shows at any angle."""
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
 
 
 @dataclass(frozen=True)

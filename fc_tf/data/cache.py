@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from fc_tf.core.errors import UserError
+from fc_tf.core.files import replacing, write_json
 from fc_tf.data.domain import Domain
 from fc_tf.data.images import Pixels, UnreadableImage, decode_all, resizer
-from fc_tf.errors import UserError
-from fc_tf.files import replacing, write_json
 
 FORMAT = 1
 """Part of every key, so raise it when decoding or resizing changes."""
@@ -99,7 +99,7 @@ def _decode(
     keep: Callable[[Pixels | None], object],
 ) -> Findings:
     findings = Findings(np.zeros(count, np.uint64), {})
-    outcomes = decode_all(domain.images(), lambda pixels: (_digest(pixels), shrink(pixels)))
+    outcomes = decode_all(domain.images(), lambda pixels: (digest(pixels), shrink(pixels)))
     with tqdm(outcomes, f"reading {domain.name}", count, leave=False, disable=None) as progress:
         for position, outcome in enumerate(progress):
             if isinstance(outcome, UnreadableImage):
@@ -111,10 +111,10 @@ def _decode(
     return findings
 
 
-def _digest(pixels: Pixels) -> int:
-    digest = hashlib.sha256(str(pixels.shape).encode())
-    digest.update(pixels.data)
-    return int.from_bytes(digest.digest()[:8])
+def digest(pixels: Pixels) -> int:
+    hashed = hashlib.sha256(str(pixels.shape).encode())
+    hashed.update(pixels.data)
+    return int.from_bytes(hashed.digest()[:8])
 
 
 def _fingerprint(path: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from fc_tf.core.errors import UserError
 from fc_tf.data.images import ImageFile, subfolders
-from fc_tf.errors import UserError
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

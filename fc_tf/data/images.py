@@ -14,14 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fc_tf.errors import UserError
-from fc_tf.quiet import load_tensorflow
+from fc_tf.core.errors import UserError
+from fc_tf.core.quiet import load_tensorflow
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Pixels = NDArray[np.uint8]
 ImageFile = str | Path | IO[bytes]
+ImageInput = ImageFile | Image.Image | Pixels
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
@@ -38,7 +39,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadableImage(UserError):
-    def __init__(self, file: ImageFile, reason: str) -> None:
+    def __init__(self, file: object, reason: str) -> None:
         super().__init__(f"{file}: {reason}")
         self.reason = reason
 
@@ -72,9 +73,13 @@ def subfolders(folder: Path) -> list[Path]:
     return sorted(Path(entry.path) for entry in _visible(folder) if entry.is_dir())
 
 
-def decode(file: ImageFile) -> Pixels:
+def decode(file: ImageInput) -> Pixels:
     """The first frame as uint8 [height, width, 3]: upright, and white where it is transparent."""
     try:
+        if isinstance(file, np.ndarray):
+            file = Image.fromarray(file[..., 0] if file.shape[2:] == (1,) else file)
+        if isinstance(file, Image.Image):
+            return np.asarray(_as_rgb(ImageOps.exif_transpose(file)))
         with Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
@@ -89,11 +94,11 @@ def decode(file: ImageFile) -> Pixels:
 
 
 def decode_all(
-    files: Iterable[ImageFile], then: Callable[[Pixels], T]
+    files: Iterable[ImageInput], then: Callable[[Pixels], T]
 ) -> Iterator[T | UnreadableImage]:
     """`then(decode(file))` for each file in order, on several threads and a few at a time."""
 
-    def attempt(file: ImageFile) -> T | UnreadableImage:
+    def attempt(file: ImageInput) -> T | UnreadableImage:
         try:
             return then(decode(file))
         except UnreadableImage as error:

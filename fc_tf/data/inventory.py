@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from fc_tf.config import RunConfig
+from fc_tf.core.config import RunConfig
 from fc_tf.data.assemble import Decoded, leaks, new_classes, shared_classes
 from fc_tf.data.cache import examine
 from fc_tf.data.classes import name_key

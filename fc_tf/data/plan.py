@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from fc_tf.config import DataConfig, RunConfig
-from fc_tf.data import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
+from fc_tf.core.config import DataConfig, RunConfig
+from fc_tf.core.errors import UserError, unknown
 from fc_tf.data.assemble import assemble, assemble_target
 from fc_tf.data.benchmark import Benchmark, Plan, Target
 from fc_tf.data.classes import nearly_same
 from fc_tf.data.domain import Domain, Domains
-from fc_tf.errors import UserError, unknown
+from fc_tf.data.sources import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
 
 logger = logging.getLogger(__name__)
 
@@ -57,14 +57,18 @@ def load_targets(config: RunConfig) -> tuple[Target, ...]:
         _check_names("--target", config.target, rotated_mnist.DOMAINS)
         return rotated_mnist.plan(config, (), config.target or rotated_mnist.DOMAINS).load().targets
 
-    found = _SOURCES[config.dataset](config)
+    found = find_domains(config)
     _check_names("--target", config.target, found)
     domains = [found[name]() for name in config.target or found]
     return tuple(assemble_target(config, domain) for domain in domains)
 
 
+def find_domains(config: DataConfig) -> Domains:
+    return _SOURCES[config.dataset](config)
+
+
 def list_domains(config: DataConfig) -> Listing:
-    found = _SOURCES[config.dataset](config)
+    found = find_domains(config)
     sources, targets = ([found[name]() for name in names] for names in _roles(config, found))
     if config.heads != "auto":
         shared, reason = config.heads == "shared", f"--heads={config.heads}"

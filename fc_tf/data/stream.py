@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fc_tf.config import RunConfig
+from fc_tf.core.config import RunConfig
 from fc_tf.data.augment import augment
 from fc_tf.data.benchmark import Split
 

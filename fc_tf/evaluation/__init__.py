@@ -1,0 +1,1 @@
+"""Scores of a classifier, and probes of features."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.decomposition import PCA
 
+from fc_tf.core.errors import RunFailed
 from fc_tf.data.benchmark import Split, Target
-from fc_tf.errors import RunFailed
 from fc_tf.evaluation.probes import Examples, Features, Labels, knn, svm
 
 FRACTIONS = (0.1, 0.25, 0.5)

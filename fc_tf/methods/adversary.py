@@ -4,8 +4,8 @@ import keras
 import tensorflow as tf
 
 from fc_tf.data.stream import Batch
-from fc_tf.losses import cross_entropy
-from fc_tf.models.backbone import chain
+from fc_tf.models.backbones.base import chain
+from fc_tf.models.losses import cross_entropy
 
 
 def discriminator(inputs: int, domains: int) -> keras.Model:

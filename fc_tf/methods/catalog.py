@@ -4,11 +4,11 @@ import math
 import pkgutil
 from dataclasses import dataclass
 
-from fc_tf.config import RunConfig
-from fc_tf.errors import UserError, unknown
+from fc_tf.core.config import RunConfig
+from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.settings import setting
 from fc_tf.methods.entry import LogUniform, MethodEntry, OneOf
-from fc_tf.models.catalog import BACKBONES
-from fc_tf.settings import setting
+from fc_tf.models.backbones.catalog import BACKBONES
 
 _MOST_CRITIC_WEIGHTS = 100_000_000
 

@@ -9,7 +9,7 @@ from fc_tf.data.stream import Batch
 from fc_tf.methods.adversary import domain_losses
 from fc_tf.methods.base import Group, Method, Objective, Parameters, call
 from fc_tf.methods.context import Context
-from fc_tf.models.backbone import chain
+from fc_tf.models.backbones.base import chain
 
 
 class CrossGrad(Method):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fc_tf.config import RunConfig
-from fc_tf.settings import Settings
+from fc_tf.core.config import RunConfig
+from fc_tf.core.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
 from fc_tf.methods.base import Group, Method
-from fc_tf.models.backbone import Predictor, chain
+from fc_tf.models.backbones.base import Predictor, chain
 from fc_tf.models.fitted import dense_weights
 
 Array = NDArray[Any]

@@ -1,0 +1,1 @@
+"""Backbones, heads, critics and supervised losses."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from fc_tf.models.backbone import chain
+from fc_tf.models.backbones.base import chain
 from fc_tf.models.network import Weights
 
 Mean = Callable[[tf.Tensor], tf.Tensor]

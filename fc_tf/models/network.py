@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from fc_tf.data.stream import Batch
-from fc_tf.losses import Loss
-from fc_tf.models.backbone import Backbone, Predictor
+from fc_tf.models.backbones.base import Backbone, Predictor
+from fc_tf.models.losses import Loss
 from fc_tf.models.twin import training_twin
 
 Weights = list[tf.Tensor]

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fc_tf.config import DataConfig, ModelConfig, RunConfig
+from fc_tf.core.config import DataConfig, ModelConfig, RunConfig
+from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.run_folder import folder_name
+from fc_tf.core.settings import Settings, declared, setting
 from fc_tf.data.plan import plan_benchmark
-from fc_tf.errors import UserError, unknown
-from fc_tf.resolve import known_settings, make_config
-from fc_tf.runs import folder_name
-from fc_tf.settings import Settings, declared, setting
+from fc_tf.runs.resolve import known_settings, make_config
 from fc_tf.studies.search import SELECTION_RULES, draw_trial
 from fc_tf.studies.study import RunKey, Study, learns_loss
 from fc_tf.studies.variants import find_variants, parse_variants

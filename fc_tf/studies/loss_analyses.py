@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, logit
 
-from fc_tf import experiment
-from fc_tf.config import DataConfig, MachineConfig, ModelConfig
+from fc_tf.core.config import DataConfig, MachineConfig, ModelConfig
+from fc_tf.core.errors import UserError
+from fc_tf.core.files import read_json, replacing, write_json
+from fc_tf.core.run_folder import Record, RunFolder, folder_name
+from fc_tf.core.settings import declared
 from fc_tf.data.benchmark import Split
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.splits import subsample
-from fc_tf.errors import UserError
-from fc_tf.files import read_json, replacing, write_json
-from fc_tf.loss_search import shape
-from fc_tf.loss_search.search import learn_loss
-from fc_tf.losses import make_loss
-from fc_tf.pipeline import assemble
-from fc_tf.resolve import make_config
-from fc_tf.runs import Record, RunFolder, folder_name
-from fc_tf.settings import declared
+from fc_tf.itl import shape
+from fc_tf.models.losses import make_loss
+from fc_tf.runs import train as experiment
+from fc_tf.runs.learn_loss import learn_loss
+from fc_tf.runs.pipeline import assemble
+from fc_tf.runs.resolve import make_config
 from fc_tf.studies.loss_plots import Array, Plots
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.study import learns_loss

@@ -14,8 +14,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fc_tf.files import read_json
-from fc_tf.runs import FORMAT, RunFolder
+from fc_tf.core.files import read_json
+from fc_tf.core.run_folder import FORMAT, RunFolder
 from fc_tf.studies.results import Finished
 from fc_tf.studies.summary import Summary
 from fc_tf.studies.tables import by_merit, friedman_sentence, label, metric_title

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from fc_tf.files import write_json, write_text
+from fc_tf.core.files import write_json, write_text
 from fc_tf.studies import formats, tables
 from fc_tf.studies.plots import Picture, draw_all
 from fc_tf.studies.results import Finished, Results

@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fc_tf.config import RunConfig
-from fc_tf.errors import UserError
+from fc_tf.core.config import RunConfig
+from fc_tf.core.errors import UserError
+from fc_tf.core.run_folder import LATER_SETTINGS, RunFolder
+from fc_tf.core.settings import Settings, declared
 from fc_tf.methods.catalog import METHODS
-from fc_tf.runs import LATER_SETTINGS, RunFolder
-from fc_tf.settings import Settings, declared
 from fc_tf.studies.study import RESERVED_FOLDERS, RunKey, Study, differences, learns_loss
 from fc_tf.studies.variants import BUILT_IN
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Container
 from typing import Any
 
-from fc_tf.config import RunConfig
+from fc_tf.core.config import RunConfig
 from fc_tf.methods.catalog import find_method
 from fc_tf.methods.entry import LogUniform
 

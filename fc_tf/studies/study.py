@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from fc_tf.errors import UserError
-from fc_tf.files import read_json, write_json
-from fc_tf.runs import LATER_SETTINGS, folder_name
-from fc_tf.settings import Settings, changed
+from fc_tf.core.errors import UserError
+from fc_tf.core.files import read_json, write_json
+from fc_tf.core.run_folder import LATER_SETTINGS, folder_name
+from fc_tf.core.settings import Settings, changed
 
 FORMAT = 1
 RESERVED_FOLDERS = ("losses", "analyses")

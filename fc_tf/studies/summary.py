@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fc_tf.errors import unknown
+from fc_tf.core.errors import unknown
 from fc_tf.evaluation.decathlon import decathlon_score
 from fc_tf.studies import statistics
 from fc_tf.studies.results import Finished, Results

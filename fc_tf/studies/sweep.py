@@ -15,11 +15,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 import fc_tf
-from fc_tf import experiment
-from fc_tf.errors import Interrupted, RunFailed, UserError
-from fc_tf.resolve import make_config
-from fc_tf.runs import FolderBusy, RunFolder
-from fc_tf.settings import Settings, as_flag
+from fc_tf.core.errors import Interrupted, RunFailed, UserError
+from fc_tf.core.run_folder import FolderBusy, RunFolder
+from fc_tf.core.settings import Settings, as_flag
+from fc_tf.runs import train as experiment
+from fc_tf.runs.resolve import make_config
 from fc_tf.studies.design import Design, Run, naming
 from fc_tf.studies.study import RunKey
 from fc_tf.studies.workers import WorkerDied, run_in_workers
@@ -147,7 +147,7 @@ def _attempt(run: Run) -> Outcome:
 
 def _learn_loss(settings: Settings) -> list[str]:
     """Returns the search's warnings. If another process is doing the search, waits for it."""
-    from fc_tf.loss_search.search import learn_loss
+    from fc_tf.runs.learn_loss import learn_loss
 
     while True:
         try:

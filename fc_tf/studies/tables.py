@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from fc_tf.settings import as_flag
+from fc_tf.core.settings import as_flag
 from fc_tf.studies.summary import Row, Summary
 
 _METRICS = {

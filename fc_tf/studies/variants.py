@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fc_tf import presets
-from fc_tf.errors import UserError, unknown
+from fc_tf.core import presets
+from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.settings import Settings
 from fc_tf.methods.catalog import METHODS
-from fc_tf.settings import Settings
 from fc_tf.studies.study import RESERVED_FOLDERS
 
 BUILT_IN: dict[str, Settings] = {

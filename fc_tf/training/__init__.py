@@ -1,0 +1,1 @@
+"""The one trainer: its loop, optimizers, averaging, checkpoints and devices."""

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from fc_tf.errors import RunFailed, UserError
-from fc_tf.files import check_format, replacing
+from fc_tf.core.errors import RunFailed, UserError
+from fc_tf.core.files import check_format, replacing
 
 FORMAT = 1
 

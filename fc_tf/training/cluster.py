@@ -4,8 +4,8 @@ import json
 import os
 from dataclasses import dataclass
 
-from fc_tf.config import MachineConfig
-from fc_tf.errors import UserError
+from fc_tf.core.config import MachineConfig
+from fc_tf.core.errors import UserError
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 

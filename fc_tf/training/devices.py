@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from fc_tf.config import MachineConfig, RunConfig
-from fc_tf.errors import UserError
+from fc_tf.core.config import MachineConfig, RunConfig
+from fc_tf.core.errors import UserError
 from fc_tf.training.cluster import find_cluster
 
 

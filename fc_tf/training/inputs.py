@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fc_tf.config import RunConfig
+from fc_tf.core.config import RunConfig
 from fc_tf.data.benchmark import Benchmark, Split
-from fc_tf.models.backbone import Backbone
+from fc_tf.models.backbones.base import Backbone
 from fc_tf.training.prefix import PrefixCache
 
 Features = Callable[[Split], NDArray[Any]]

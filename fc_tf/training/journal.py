@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
+from fc_tf.core.files import write_text
+from fc_tf.core.run_folder import Record, RunFolder
+from fc_tf.core.settings import Settings
 from fc_tf.data.benchmark import Benchmark
-from fc_tf.files import write_text
-from fc_tf.runs import Record, RunFolder
-from fc_tf.settings import Settings
 
 _SAMPLES = 8
 

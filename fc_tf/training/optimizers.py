@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fc_tf.config import TrainingConfig
+from fc_tf.core.config import TrainingConfig
 from fc_tf.methods.base import Group
 from fc_tf.models.network import Weights, read
 

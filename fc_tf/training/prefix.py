@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from fc_tf.config import RunConfig
+from fc_tf.core.config import RunConfig
 from fc_tf.data.augment import augment
 from fc_tf.data.benchmark import Split
-from fc_tf.models.backbone import Backbone
+from fc_tf.models.backbones.base import Backbone
 
 FORMAT = 1
 MOST_BYTES = 20 * 2**30

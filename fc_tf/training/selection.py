@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from fc_tf.core.run_folder import Record
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
-from fc_tf.runs import Record
 from fc_tf.training import checkpoints
 from fc_tf.training.averaging import Arrays, Swad
 from fc_tf.training.engine import Engine

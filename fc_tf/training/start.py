@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from fc_tf.core.errors import UserError
+from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
-from fc_tf.errors import UserError
 from fc_tf.models.fitted import dense_weights
 from fc_tf.models.network import Network
-from fc_tf.runs import RunFolder
 from fc_tf.training import checkpoints
 from fc_tf.training.inputs import Features
 

@@ -12,12 +12,12 @@ from typing import Any
 import tensorflow as tf
 from tqdm import tqdm
 
+from fc_tf.core.errors import Interrupted, RunFailed, UserError
+from fc_tf.core.run_folder import Record, RunFolder
 from fc_tf.data.benchmark import Benchmark
 from fc_tf.data.splits import subsample
 from fc_tf.data.stream import stream
-from fc_tf.errors import Interrupted, RunFailed, UserError
 from fc_tf.methods.base import Phase, Step
-from fc_tf.runs import Record, RunFolder
 from fc_tf.training import checkpoints
 from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs

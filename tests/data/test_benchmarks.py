@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from fc_tf.data import decathlon, pacs
+from fc_tf.core.errors import UserError
 from fc_tf.data.plan import list_domains, plan_benchmark
-from fc_tf.errors import UserError
+from fc_tf.data.sources import decathlon, pacs
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import toy
 
-from fc_tf import pipeline
+from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
-from fc_tf.runs import RunFolder
+from fc_tf.runs import pipeline
 from fc_tf.training import checkpoints
 from fc_tf.training.averaging import MovingAverage, Swad
 from fc_tf.training.engine import Engine

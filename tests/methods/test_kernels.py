@@ -1,10 +1,10 @@
 import pytest
 import toy
 
-from fc_tf.losses import cross_entropy
 from fc_tf.methods.metareg import MetaRegLastLayer
 from fc_tf.methods.tf_cnn import TfCnn
-from fc_tf.models import dinov2
+from fc_tf.models.backbones import dinov2
+from fc_tf.models.losses import cross_entropy
 from fc_tf.models.network import Network, read
 
 

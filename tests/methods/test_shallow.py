@@ -11,7 +11,7 @@ from sklearn.preprocessing import KernelCenterer, StandardScaler
 from sklearn.svm import LinearSVC
 
 from fc_tf.methods.dica import components
-from fc_tf.pipeline import assemble
+from fc_tf.runs.pipeline import assemble
 from fc_tf.training import checkpoints, devices
 
 

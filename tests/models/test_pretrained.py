@@ -12,13 +12,13 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file, save_file
 
-from fc_tf.errors import UserError
-from fc_tf.models.alexnet import alexnet
-from fc_tf.models.backbone import Predictor
-from fc_tf.models.catalog import BACKBONES
-from fc_tf.models.dinov2 import dinov2_small
-from fc_tf.models.resnet import resnet18, resnet50
-from fc_tf.models.weights import locate_weights
+from fc_tf.core.errors import UserError
+from fc_tf.models.backbones.alexnet import alexnet
+from fc_tf.models.backbones.base import Predictor
+from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones.dinov2 import dinov2_small
+from fc_tf.models.backbones.resnet import resnet18, resnet50
+from fc_tf.models.backbones.weights import locate_weights
 
 
 @pytest.fixture(scope="module")
@@ -285,7 +285,7 @@ def test_only_a_cached_copy_works_offline(tmp_path, monkeypatch):
 
 def test_locating_weights_needs_no_tensorflow():
     script = (
-        "import sys; from fc_tf.models.weights import locate_weights as locate; "
+        "import sys; from fc_tf.models.backbones.weights import locate_weights as locate; "
         "assert locate('lenet', '') is None and locate('resnet50', 'random') is None; "
         "assert locate('resnet18', '').is_file() and 'tensorflow' not in sys.modules"
     )

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fc_tf.models.backbone import chain
+from fc_tf.models.backbones.base import chain
 from fc_tf.models.twin import training_twin
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from fc_tf.cli import execute
-from fc_tf.resolve import make_config
-from fc_tf.runs import RunFolder
+from fc_tf.core.run_folder import RunFolder
+from fc_tf.runs.resolve import make_config
 from fc_tf.studies.design import Request, design_study
 
 

@@ -11,8 +11,8 @@ import filelock
 import pytest
 
 from fc_tf.cli import execute
-from fc_tf.errors import RunFailed
-from fc_tf.runs import FolderBusy, RunFolder
+from fc_tf.core.errors import RunFailed
+from fc_tf.core.run_folder import FolderBusy, RunFolder
 from fc_tf.studies import sweep
 from fc_tf.studies.study import Study
 
@@ -159,7 +159,7 @@ def test_a_loss_searchs_warning_is_printed_once(tmp_path, monkeypatch, capsys):
     search.path.mkdir()
     search.write_result({"warnings": ["the loss did not improve"]})
     learned = search.path / "loss.json"
-    monkeypatch.setattr("fc_tf.loss_search.search.learn_loss", lambda settings, progress: learned)
+    monkeypatch.setattr("fc_tf.runs.learn_loss.learn_loss", lambda settings, progress: learned)
     monkeypatch.setattr(sweep.experiment, "train", lambda config, progress: {})
     monkeypatch.setattr(sweep, "run_in_workers", run_here)
     execute(["sweep", f"--study_dir={tmp_path / 'study'}", "--methods=itl"])

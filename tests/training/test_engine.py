@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 import toy
 
-from fc_tf import pipeline
+from fc_tf.core.files import write_json
+from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
-from fc_tf.files import write_json
-from fc_tf.runs import RunFolder
+from fc_tf.runs import pipeline
 from fc_tf.training import checkpoints, devices
 from fc_tf.training.devices import Machine
 

@@ -11,8 +11,8 @@ import pytest
 import replica_worker
 import toy
 
+from fc_tf.core.run_folder import RunFolder
 from fc_tf.methods.catalog import METHODS
-from fc_tf.runs import RunFolder
 from fc_tf.training import checkpoints
 
 TESTS = Path(__file__).parent.parent

@@ -1,0 +1,1 @@
+"""What users call for a model: `fit`, `load` and `ImageClassifier`."""

@@ -1,0 +1,1 @@
+"""Errors, atomic files, settings and the run folder. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""ITL: the implicit gradient, and the search for a loss."""

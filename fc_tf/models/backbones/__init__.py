@@ -1,0 +1,1 @@
+"""The feature extractors, their catalogue and their weights."""

@@ -1,0 +1,80 @@
+"""loss.json: a Taylor loss, and the domains it was learned on. Imports no TensorFlow."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.files import read_json, write_json
+
+FORMAT = 1
+MOST_ORDER = 12
+NAMED_LOSSES = ("ce", "label_smoothing", "sce", "focal", "itl")
+SHIPPED = Path(__file__).with_name("itl.json")
+_LARGEST = 1e30
+"""Training is in float32, where little more than this is infinite."""
+
+
+def powers(order: int) -> list[tuple[int, int]]:
+    """The powers of probability and label in each term. Terms without the first do not train."""
+    return [(i, j) for j in range(order) for i in range(1, order - j + 1)]
+
+
+def brier_coefficients(order: int) -> list[float]:
+    """The squared error of the probabilities, up to a constant: a neutral start that trains."""
+    terms = {(2, 0): 2.0, (1, 1): -2.0}
+    return [0.0, 0.0, *(terms.get(power, 0.0) for power in powers(order))]
+
+
+def order_of(coefficients: int) -> int:
+    """The order that has this many coefficients: two for the centre, then one a term."""
+    for order in range(2, MOST_ORDER + 1):
+        if 2 + len(powers(order)) == coefficients:
+            return order
+    raise ValueError(
+        f"no order up to {MOST_ORDER} has {coefficients} coefficients (order 4 has 12)"
+    )
+
+
+@dataclass(frozen=True)
+class LearnedLoss:
+    coefficients: list[float]
+    dataset: str
+    domains: list[str]
+
+    def write(self, path: Path) -> None:
+        write_json(path, {"format": FORMAT, **asdict(self)})
+
+
+def find_learned(loss: str) -> LearnedLoss | None:
+    """What `--loss` names, or None for a loss with a formula."""
+    if loss in NAMED_LOSSES:
+        return _read(SHIPPED) if loss == "itl" else None
+    path = Path(loss).expanduser()
+    if not loss or (loss.isidentifier() and not path.exists()):
+        raise unknown("--loss", loss, NAMED_LOSSES)
+    return _read(path / "loss.json" if path.is_dir() else path)
+
+
+def _read(path: Path) -> LearnedLoss:
+    content = read_json(path, FORMAT)
+    coefficients, dataset, domains = map(content.get, ("coefficients", "dataset", "domains"))
+    try:
+        numbers = _list_of("coefficients", coefficients, "numbers", int, float)
+        order_of(len(numbers))
+        if not all(abs(number) < _LARGEST for number in numbers):
+            raise ValueError("a coefficient is not finite")
+        if not any(numbers[3:]):
+            raise ValueError("every term that has a gradient is zero")
+        if not isinstance(dataset, str):
+            raise ValueError("dataset must be a name")
+        names = _list_of("domains", domains, "names", str)
+    except ValueError as error:
+        raise UserError(f"{path} is no valid loss: {error}; make one with learn_loss") from None
+    return LearnedLoss(list(map(float, numbers)), dataset, names)
+
+
+def _list_of(key: str, value: object, what: str, *types: type) -> list[Any]:
+    if not isinstance(value, list) or any(type(item) not in types for item in value):
+        raise ValueError(f"{key} must be a list of {what}")
+    return value

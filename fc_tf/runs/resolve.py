@@ -1,0 +1,93 @@
+"""From the settings that a user chose to a whole `RunConfig`. Imports no TensorFlow."""
+
+import dataclasses
+import os
+from typing import Any
+
+from fc_tf.core.config import RunConfig
+from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.settings import Settings, build, declared, parse
+from fc_tf.methods.catalog import METHODS, find_method
+from fc_tf.models.backbones.catalog import BACKBONES
+
+_DEFAULT_TARGETS = {
+    "rotated_mnist": ("M0",),
+    "decathlon": ("aircraft", "dtd", "vgg-flowers", "ucf101"),
+}
+_DEFAULT_VAL_FRACTION = 0.1
+
+
+def known_settings(*methods: str) -> dict[str, dataclasses.Field[Any]]:
+    """The settings of a run, of every built-in method, and of those named."""
+    entries = [*METHODS.values(), *map(find_method, methods)]
+    return declared(RunConfig, *(entry.settings for entry in entries))
+
+
+def make_config(settings: Settings | None = None, /, **more: object) -> RunConfig:
+    """Checks the settings and fills in the rest.
+
+    Later layers win: the paper's defaults, the backbone's, the method's, then those given.
+    Settings of other methods are ignored, so that one preset serves every method.
+    """
+    chosen = {**(settings or {}), **more}
+    method = str(chosen.get("method", RunConfig.method))
+    known = known_settings(method)
+    for name, value in chosen.items():
+        if name not in known:
+            raise unknown("flag", f"--{name}", (f"--{option}" for option in known))
+        chosen[name] = parse(known[name], value)
+
+    dataset = chosen.setdefault("dataset", "folder" if chosen.get("data_dir") else "rotated_mnist")
+    backbone = chosen.setdefault(
+        "backbone", "lenet" if dataset == "rotated_mnist" else "dinov2_small"
+    )
+    target = chosen.get("target", _DEFAULT_TARGETS.get(dataset, ()))
+    chosen["target"] = () if target == ("none",) else tuple(dict.fromkeys(target))
+    entry = find_method(method)
+    layered = {**BACKBONES[backbone].defaults, **entry.defaults, **chosen}
+    if entry.fixed_features:
+        layered["frozen_stages"] = BACKBONES[backbone].stages * BACKBONES[backbone].pretrained
+    config = build(RunConfig, layered, method_settings=build(entry.settings, layered))
+    if config.needs_validation and not config.val_fraction:
+        config = dataclasses.replace(config, val_fraction=_DEFAULT_VAL_FRACTION)
+    _check(config)
+    entry.check(config)
+    return _with_absolute_paths(config)
+
+
+def _check(config: RunConfig) -> None:
+    if config.data_dir and (config.dataset, config.digits) == ("rotated_mnist", "bundled"):
+        raise UserError(
+            "--dataset=rotated_mnist takes no --data_dir; add --dataset=folder for yours"
+        )
+    backbone = BACKBONES[config.backbone]
+    if config.frozen_stages > backbone.stages:
+        raise UserError(
+            f"--frozen_stages={config.frozen_stages} is too large; "
+            f"{config.backbone} has {backbone.stages} stages"
+        )
+    multiple = backbone.size_multiple
+    size = max(backbone.min_size, round(config.image_size / multiple) * multiple)
+    if size != config.image_size:
+        raise UserError(
+            f"{config.backbone} cannot take --image_size={config.image_size}; "
+            f"the nearest size it can is {size}"
+        )
+    if len(config.lr_drop_steps) != len(config.lr_drop_factors):
+        raise UserError("--lr_drop_factors needs one factor for each of --lr_drop_steps")
+    if list(config.lr_drop_steps) != sorted(config.lr_drop_steps):
+        raise UserError("--lr_drop_steps must be in rising order")
+
+
+def _with_absolute_paths(config: RunConfig) -> RunConfig:
+    """So that a run can be resumed or replayed from any folder."""
+    paths: dict[str, Any] = {}
+    for name in ("data_dir", "weights", "init_from", "loss"):
+        path = os.path.expanduser(getattr(config, name))
+        is_keyword = name in ("weights", "loss") and path.isidentifier()
+        if not is_keyword and os.path.exists(path):
+            paths[name] = os.path.abspath(path)
+    if config.dataset == "tfds":  # A list of folders and data set names.
+        parts = config.data_dir.split(",")
+        paths["data_dir"] = ",".join(os.path.abspath(p) if os.path.isdir(p) else p for p in parts)
+    return dataclasses.replace(config, **paths)
