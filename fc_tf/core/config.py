@@ -58,6 +58,11 @@ class DataConfig:
     def cache_root(self) -> Path:
         return Path(self.cache_dir or platformdirs.user_cache_dir("fc_tf")).expanduser()
 
+    @property
+    def channels(self) -> int:
+        """Of the prepared pixels. A run whose backbone takes grey overrides it."""
+        return 3
+
 
 @dataclass(frozen=True)
 class ModelConfig:

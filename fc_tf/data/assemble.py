@@ -13,6 +13,7 @@ from fc_tf.data.cache import Findings, Store, open_store
 from fc_tf.data.classes import name_key, spellings
 from fc_tf.data.domain import Domain, Example, some
 from fc_tf.data.fingerprint import Fingerprint
+from fc_tf.data.preprocess import Preprocess
 from fc_tf.data.splits import hold_out, subsample
 
 logger = logging.getLogger(__name__)
@@ -59,23 +60,37 @@ class Decoded:
 
 
 def assemble(
-    config: DataConfig, sources: Sequence[Domain], targets: Sequence[Domain], shared: bool
+    config: DataConfig,
+    sources: Sequence[Domain],
+    targets: Sequence[Domain],
+    shared: bool,
+    preprocess: Preprocess | None,
 ) -> Benchmark:
-    opened_sources = [_open(config, domain) for domain in sources]
-    opened_targets = [_open(config, domain) for domain in targets]
+    preprocess = preprocess or Preprocess(config.image_size)
+    opened_sources = [_open(config, domain, preprocess) for domain in sources]
+    opened_targets = [_open(config, domain, preprocess) for domain in targets]
     decoded_sources = [decoded for decoded, _ in opened_sources]
-    _warn(leaks(decoded_sources, [decoded for decoded, _ in opened_targets]))
+    decoded_targets = [decoded for decoded, _ in opened_targets]
     head = shared_classes(decoded_sources) if shared else None
+    warnings = list(leaks(decoded_sources, decoded_targets))
+    for decoded in (*decoded_sources, *decoded_targets):
+        warnings += [f"skipped {problem}" for problem in decoded.unreadable()]
+        warnings += decoded.notes(head)
+    _warn(warnings)
     return Benchmark(
         tuple(_source(config, *opened, head) for opened in opened_sources),
-        tuple(_target(config, *opened, head) for opened in opened_targets),
+        tuple(_target(config, *opened, head, preprocess) for opened in opened_targets),
         shared,
+        preprocess,
+        tuple(warnings),
     )
 
 
-def assemble_target(config: DataConfig, domain: Domain) -> Target:
+def assemble_target(config: DataConfig, domain: Domain, preprocess: Preprocess) -> Target:
     """A target on its own, with no head to name its classes."""
-    return _target(config, *_open(config, domain), None)
+    decoded, store = _open(config, domain, preprocess)
+    _warn([*(f"skipped {problem}" for problem in decoded.unreadable()), *decoded.notes(None)])
+    return _target(config, decoded, store, None, preprocess)
 
 
 def shared_classes(sources: Iterable[Decoded]) -> dict[str, str]:
@@ -106,21 +121,19 @@ def leaks(sources: Sequence[Decoded], targets: Sequence[Decoded]) -> Iterator[st
                 )
 
 
-def _open(config: DataConfig, domain: Domain) -> tuple[Decoded, Store]:
+def _open(config: DataConfig, domain: Domain, preprocess: Preprocess) -> tuple[Decoded, Store]:
     examples = domain.examples()
-    store = open_store(domain, len(examples), config.image_size, config.cache_root)
+    store = open_store(domain, len(examples), preprocess.size, config.cache_root)
     decoded = Decoded(domain, examples, store.findings)
     if not decoded.labels():
         cause = some(decoded.unreadable(), 1) or "none is labelled"
         raise UserError(f"{domain.name} has no readable image: {cause}")
-    _warn(f"skipped {problem}" for problem in decoded.unreadable())
     return decoded, store
 
 
 def _source(
     config: DataConfig, decoded: Decoded, store: Store, head: Mapping[str, str] | None
 ) -> Source:
-    _warn(decoded.notes(head))
     names = _names(decoded.labels("train", "val"), head)
     classes = tuple(sorted((head or names).values()))
     training = ("train", "val") if decoded.domain.trains_on_val else ("train",)
@@ -138,13 +151,16 @@ def _source(
 
 
 def _target(
-    config: DataConfig, decoded: Decoded, store: Store, head: Mapping[str, str] | None
+    config: DataConfig,
+    decoded: Decoded,
+    store: Store,
+    head: Mapping[str, str] | None,
+    preprocess: Preprocess,
 ) -> Target:
     name = decoded.domain.name
     if head and (new := new_classes(decoded, head)):
         logger.info("%s has classes that no source has (%s): it gets probes only", name, some(new))
         head = None
-    _warn(decoded.notes(head))
     names = _names(decoded.labels(), head)
     classes = tuple(sorted(set(names.values())))
     parts = (_split(decoded, store, names, classes, (split,)) for split in _EVERY_SPLIT)
@@ -156,9 +172,14 @@ def _target(
         probe_train, probe_test = hold_out(test, PROBE_TEST_FRACTION, config.seed)
     if decoded.domain.scored_whole:
         test = _split(decoded, store, names, classes, _EVERY_SPLIT)
+    unseen = None
+    if decoded.domain.unseen:
+        unseen = _split(
+            *_open(config, decoded.domain.unseen, preprocess), names, classes, _EVERY_SPLIT
+        )
     known = head is not None
     return Target(
-        name, classes, test, probe_train, probe_test, known, fingerprint=decoded.fingerprint()
+        name, classes, test, probe_train, probe_test, known, unseen, decoded.fingerprint()
     )
 
 

@@ -1,16 +1,21 @@
 """Augmentation of a whole batch at once, as a pure function of a seed."""
 
 import math
+from dataclasses import dataclass
 
 import tensorflow as tf
-
-from fc_tf.core.config import DataConfig
 
 _LUMA = (0.299, 0.587, 0.114)
 _JITTER = 0.3
 
 
-def augment(images: tf.Tensor, seed: tf.Tensor, config: DataConfig) -> tf.Tensor:
+@dataclass(frozen=True)
+class Augmentation:
+    augment: str
+    crop_padding: int
+
+
+def augment(images: tf.Tensor, seed: tf.Tensor, config: Augmentation) -> tf.Tensor:
     """Maps uint8 [N, size, size, channels] to the same."""
     move_seed, flip_seed, colour_seed = tf.unstack(tf.random.split(seed, 3))
     match config.augment:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fc_tf.data.fingerprint import Fingerprint
+from fc_tf.data.preprocess import Preprocess
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ class Target:
     probe_train: Split
     probe_test: Split
     known_classes: bool = True
-    """Whether the shared head can name its classes. If not, it gets probes only."""
+    """Whether the shared head can name most of its images. If not, it gets probes only."""
     unseen: Split | None = None
-    """Rotated MNIST only: digits that no source shows at any angle."""
+    """Where the domains show the same objects: others, which no source shows."""
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
 
 
@@ -64,6 +65,10 @@ class Benchmark:
     targets: tuple[Target, ...]
     shared: bool
     """Whether one head serves every source."""
+    preprocess: Preprocess | None = None
+    """How the pixels were prepared, to be saved with the model. None if they were given ready."""
+    warnings: tuple[str, ...] = ()
+    """What is amiss in the data. Each has been logged."""
 
     @property
     def head_classes(self) -> tuple[tuple[str, ...], ...]:

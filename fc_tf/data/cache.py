@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from fc_tf.core.errors import UserError
 from fc_tf.core.files import replacing, write_json
-from fc_tf.data.domain import Domain
+from fc_tf.data.domain import Domain, GeneratedDomain
 from fc_tf.data.images import Pixels, UnreadableImage, decode_all, resizer
 
 FORMAT = 1
@@ -48,6 +48,8 @@ def examine(domain: Domain, count: int) -> Findings:
 
 def open_store(domain: Domain, count: int, size: int, cache_root: Path) -> Store:
     """Maps the domain's array, after building it if any of its files has changed."""
+    if isinstance(domain, GeneratedDomain):
+        return _generate(domain, size)
     key = _hash(chain([f"{FORMAT} {size} {count}"], map(_fingerprint, domain.files())))
     folder = cache_root / "images" / f"{_hash([domain.origin])}-{size}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -63,6 +65,17 @@ def open_store(domain: Domain, count: int, size: int, cache_root: Path) -> Store
         content = {"digests": findings.digests.tobytes().hex(), "broken": findings.broken}
         write_json(index, {"format": FORMAT, **content}, indent=None)
         return _read(array, index, key)
+
+
+def _generate(domain: GeneratedDomain, size: int) -> Store:
+    pixels = domain.generate()
+    coloured = np.broadcast_to(pixels, (*pixels.shape[:3], 3)).copy()
+    digests = np.fromiter(map(digest, coloured), np.uint64)
+    if pixels.shape[1:3] != (size, size):
+        from fc_tf.data.resize import resize
+
+        pixels = resize(pixels, size).numpy()
+    return Store(pixels, Findings(digests, {}), f"{domain.origin}-{size}")
 
 
 def _read(array: Path, index: Path, key: str) -> Store:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fc_tf.core.errors import UserError
-from fc_tf.data.images import ImageFile, subfolders
+from fc_tf.data.images import ImageInput, Pixels, subfolders
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -33,6 +33,8 @@ class Domain(ABC):
     scored_whole: bool = field(default=False, kw_only=True)
     """Whether, as a target, all its splits count towards the head's accuracy."""
     trains_on_val: bool = field(default=False, kw_only=True)
+    unseen: "Domain | None" = field(default=None, kw_only=True)
+    """Where the domains show the same objects: others, which no source shows."""
 
     @abstractmethod
     def classes(self) -> set[str]:
@@ -43,8 +45,8 @@ class Domain(ABC):
         """In an order that depends on `files` alone."""
 
     @abstractmethod
-    def images(self) -> Iterable[ImageFile]:
-        """The encoded image of each example."""
+    def images(self) -> Iterable[ImageInput]:
+        """The image of each example."""
 
     @abstractmethod
     def files(self) -> Iterable[str]:
@@ -71,6 +73,21 @@ class FileDomain(Domain):
 
     def files(self) -> Iterator[str]:
         return (example.path for example in self.listed)
+
+
+@dataclass
+class GeneratedDomain(Domain):
+    """Quicker to make than to read, so never cached. Its origin identifies its content."""
+
+    @abstractmethod
+    def generate(self) -> Pixels:
+        """uint8 [N, height, width, channels]"""
+
+    def images(self) -> Pixels:
+        return self.generate()
+
+    def files(self) -> list[str]:
+        return []
 
 
 Domains = Mapping[str, Callable[[], Domain]]

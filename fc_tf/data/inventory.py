@@ -3,21 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from fc_tf.core.config import RunConfig
+from fc_tf.core.config import DataConfig
 from fc_tf.data.assemble import Decoded, leaks, new_classes, shared_classes
 from fc_tf.data.cache import examine
 from fc_tf.data.classes import name_key
 from fc_tf.data.domain import Domain, some
-from fc_tf.data.plan import list_domains, plan_benchmark
+from fc_tf.data.plan import list_domains
 
 _SPLITS = ("train", "val", "test")
 
 
-def describe(config: RunConfig) -> Iterator[str]:
+def describe(config: DataConfig) -> Iterator[str]:
     """The report's lines. Every image is decoded, but nothing is cached."""
-    if config.dataset == "rotated_mnist":
-        yield from _describe_generated(config)
-        return
     listing = list_domains(config)
     sources, targets = list(map(_examined, listing.sources)), list(map(_examined, listing.targets))
     domains = [*sources, *targets]
@@ -51,15 +48,6 @@ def describe(config: RunConfig) -> Iterator[str]:
     for title, lines in (("unreadable files", unreadable), ("warnings", notes)):
         if lines:
             yield from ("", title, *(f"  {line}" for line in lines))
-
-
-def _describe_generated(config: RunConfig) -> Iterator[str]:
-    benchmark = plan_benchmark(config).load()
-    rows: list[Sequence[object]] = [("domain", "role", "classes", "images")]
-    rows += [(s.name, "source", len(s.classes), len(s.train)) for s in benchmark.sources]
-    rows += [(t.name, "target", len(t.classes), len(t.test)) for t in benchmark.targets]
-    yield from _table(rows)
-    yield from ("", f"classes: {', '.join(benchmark.sources[0].classes)}")
 
 
 def _examined(domain: Domain) -> Decoded:

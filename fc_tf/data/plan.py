@@ -4,17 +4,19 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from fc_tf.core.config import DataConfig, RunConfig
+from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError, unknown
 from fc_tf.data.assemble import assemble, assemble_target
 from fc_tf.data.benchmark import Benchmark, Plan, Target
 from fc_tf.data.classes import nearly_same
 from fc_tf.data.domain import Domain, Domains
+from fc_tf.data.preprocess import Preprocess
 from fc_tf.data.sources import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
 
 logger = logging.getLogger(__name__)
 
 _SOURCES: dict[str, Callable[[DataConfig], Domains]] = {
+    "rotated_mnist": rotated_mnist.find,
     "folder": folder.find,
     "manifest": manifest.find,
     "tfds": tfds.find,
@@ -37,30 +39,25 @@ class Listing:
     """The choice of heads and its reason, for the user."""
 
 
-def plan_benchmark(config: RunConfig) -> Plan:
-    if config.dataset == "rotated_mnist":
-        return rotated_mnist.plan(config, *_roles(config, rotated_mnist.DOMAINS))
-
+def plan_benchmark(config: DataConfig, preprocess: Preprocess | None = None) -> Plan:
+    """Without `preprocess`, it is fitted to the sources."""
     listing = list_domains(config)
 
     def load() -> Benchmark:
         logger.info("%s", listing.heads_note)
-        return assemble(config, listing.sources, listing.targets, listing.shared)
+        return assemble(config, listing.sources, listing.targets, listing.shared, preprocess)
 
     sources = tuple(domain.name for domain in listing.sources)
     return Plan(sources, config.target, listing.shared, load)
 
 
-def load_targets(config: RunConfig) -> tuple[Target, ...]:
+def load_targets(config: DataConfig, preprocess: Preprocess | None = None) -> tuple[Target, ...]:
     """The `--target` domains, or all of them, without reading any source."""
-    if config.dataset == "rotated_mnist":
-        _check_names("--target", config.target, rotated_mnist.DOMAINS)
-        return rotated_mnist.plan(config, (), config.target or rotated_mnist.DOMAINS).load().targets
-
     found = find_domains(config)
     _check_names("--target", config.target, found)
     domains = [found[name]() for name in config.target or found]
-    return tuple(assemble_target(config, domain) for domain in domains)
+    preprocess = preprocess or Preprocess(config.image_size)
+    return tuple(assemble_target(config, domain, preprocess) for domain in domains)
 
 
 def find_domains(config: DataConfig) -> Domains:

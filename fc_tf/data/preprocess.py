@@ -18,6 +18,13 @@ class Prepared(NamedTuple):
 @dataclass(frozen=True)
 class Preprocess:
     size: int
+    corrected: bool = True
+    """False for models and runs of the first release, which keep its reading of images."""
+
+    @classmethod
+    def released(cls, size: int) -> "Preprocess":
+        """Under it, a `Split.key` is the one that the first release's checkpoints hold."""
+        return cls(size, corrected=False)
 
     def prepare(self, images: Iterable[ImageInput]) -> Iterator[Prepared | UnreadableImage]:
         """One outcome for each image, in order."""
@@ -34,4 +41,4 @@ class Preprocess:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Preprocess":
         """The first release stored nothing but the size."""
-        return cls(int(content["size"]))
+        return cls(int(content["size"]), bool(content.get("corrected")))

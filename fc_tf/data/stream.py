@@ -12,11 +12,16 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fc_tf.core.config import RunConfig
-from fc_tf.data.augment import augment
+from fc_tf.data.augment import Augmentation, augment
 from fc_tf.data.benchmark import Split
 
 _BLOCK_BYTES = 2**21
+
+
+@dataclass(frozen=True)
+class Sampling(Augmentation):
+    seed: int
+    steps_per_split: int
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ def stream(
     splits: Sequence[Split],
     draws: Mapping[str, Draw],
     steps: range,
-    config: RunConfig,
+    config: Sampling,
     cached_views: int = 0,
 ) -> tf.data.Dataset:
     """One element of `Batches` for each of `steps`.
@@ -63,7 +68,7 @@ def stream(
     return tf.data.Dataset.zip(drawn).prefetch(2).with_options(options)
 
 
-def domain_orders(count: int, steps: int, config: RunConfig) -> NDArray[np.int64]:
+def domain_orders(count: int, steps: int, config: Sampling) -> NDArray[np.int64]:
     """Each step's permutation of the sources: meta-train from its front, meta-test its back."""
     period = config.steps_per_split
     keys = np.random.default_rng([config.seed, 1]).random((math.ceil(steps / period), count))
@@ -75,7 +80,7 @@ def _draw(
     draw: Draw,
     order: NDArray[np.int64],
     start: int,
-    config: RunConfig,
+    config: Sampling,
     cached_views: int,
 ) -> tf.data.Dataset:
     chosen = (order[:, ::-1] if draw.held_out else order)[:, : draw.domains]

@@ -1,6 +1,7 @@
 """Everything that is measured on a target domain. Imports no TensorFlow."""
 
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -50,18 +51,25 @@ def score_target(
     scores: dict[str, Any] = {}
     breakdown: dict[str, Any] = {}
 
-    if probabilities_of is not None and target.known_classes and len(target.test):
+    # A stray image of a class that the head cannot name is left out, and counted.
+    is_known = np.isin(target.classes, list(head_classes))[target.test.labels]
+    if probabilities_of is not None and target.known_classes and is_known.any():
+        scored = target.test.take(np.flatnonzero(is_known))
         classes = list(dict.fromkeys([*target.classes, *head_classes]))
         by_name = np.array([classes.index(name) for name in head_classes])
 
         def head(split: Split) -> Labels:
             return by_name[np.argmax(probabilities_of(features_of(split)), axis=1)]
 
-        predicted = head(target.test)
-        scores["accuracy"] = _accuracy(predicted, target.test.labels)
+        predicted = head(scored)
+        breakdown = _by_class(predicted, scored.labels, classes)
+        scores["accuracy"] = _accuracy(predicted, scored.labels)
+        scores["balanced_accuracy"] = fmean(breakdown["per_class"].values())
+        scores["majority_rate"] = float(np.bincount(scored.labels).max() / len(scored))
+        if left_out := len(target.test) - len(scored):
+            scores["left_out"] = left_out
         if target.unseen:
             scores["unseen_accuracy"] = _accuracy(head(target.unseen), target.unseen.labels)
-        breakdown = _by_class(predicted, target.test.labels, classes)
 
     if probes != "none" and len(target.probe_train) and len(target.probe_test):
         train = Examples(features_of(target.probe_train), target.probe_train.labels)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from fc_tf.core.config import RunConfig
-from fc_tf.data.augment import augment
+from fc_tf.data.augment import Augmentation, augment
 from fc_tf.data.benchmark import Split
 from fc_tf.models.backbones.base import Backbone
 
@@ -67,8 +67,9 @@ class PrefixCache:
     def _compute(self, images: tf.Tensor, rows: tf.Tensor, augmented: bool) -> tf.Tensor:
         if augmented:
             # Seeded by the row alone, so that a view is the same whichever run computes it.
+            settings = self.config.part(Augmentation)
             images = tf.map_fn(
-                lambda pair: augment(pair[0][None], tf.stack([pair[1], pair[1]]), self.config)[0],
+                lambda pair: augment(pair[0][None], tf.stack([pair[1], pair[1]]), settings)[0],
                 (images, rows),
                 fn_output_signature=tf.uint8,
             )

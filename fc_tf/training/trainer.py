@@ -16,7 +16,7 @@ from fc_tf.core.errors import Interrupted, RunFailed, UserError
 from fc_tf.core.run_folder import Record, RunFolder
 from fc_tf.data.benchmark import Benchmark
 from fc_tf.data.splits import subsample
-from fc_tf.data.stream import stream
+from fc_tf.data.stream import Sampling, stream
 from fc_tf.methods.base import Phase, Step
 from fc_tf.training import checkpoints
 from fc_tf.training.engine import Engine
@@ -109,7 +109,7 @@ class Trainer:
     def _run(self, phase: Phase, start: int, is_last: bool) -> None:
         config, progress, end = self.config, self.progress, start + phase.length
         steps = range(progress.step, end)
-        batches = iter(stream(self.splits, phase.draws, steps, config, self.views))
+        batches = iter(stream(self.splits, phase.draws, steps, config.part(Sampling), self.views))
         periods = config.log_every, config.eval_every, config.checkpoint_every
         while progress.step < end:
             step, repeats = _next_run(phase, progress.step - start)

@@ -31,16 +31,27 @@ def target_of(examples):
 
 def test_the_head_is_matched_by_class_name():
     target = target_of(clusters(4, 3))
-    # Its outputs are b, a, and a class that the target lacks, which it gives for c.
-    scores = score_target(target, Split.read, lambda f: f[:, [1, 0, 2]], "baz", "none", 0)
+    # Its outputs are b, a, c, and a class that the target lacks, which it gives for c.
+    scores = score_target(target, Split.read, lambda f: f[:, [1, 0, 7, 2]], "bacz", "none", 0)
     assert scores == {
         "accuracy": pytest.approx(2 / 3),
+        "balanced_accuracy": pytest.approx(2 / 3),
+        "majority_rate": pytest.approx(1 / 3),
         "per_class": {"a": 1, "b": 1, "c": 0},
         "confusion": {
             "classes": ["a", "b", "c", "z"],
             "counts": [[4, 0, 0, 0], [0, 4, 0, 0], [0, 0, 0, 4], [0, 0, 0, 0]],
         },
     }
+
+
+def test_a_stray_image_is_left_out_and_imbalance_shows():
+    labels = np.repeat(np.arange(3, dtype=np.int32), [8, 2, 1])
+    always_b = np.tile([0.0, 1.0], (len(labels), 1))
+    target = target_of(Examples(always_b, labels))
+    scores = score_target(target, Split.read, lambda f: f, "ab", "none", 0)
+    measures = ("accuracy", "balanced_accuracy", "majority_rate", "left_out")
+    assert [scores[measure] for measure in measures] == [0.2, 0.5, 0.8, 1]
 
 
 def test_new_classes_get_probes_only():
