@@ -1,5 +1,9 @@
+import logging
 import os
+import random
+import signal
 import tarfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +56,42 @@ def paint():
             Image.fromarray(noisy.astype(np.uint8)).save(folder / f"{index}.png")
 
     return fill
+
+
+@pytest.fixture
+def unusual_host(capfd):
+    """A caller with settings of its own, who finds them unchanged and nothing printed."""
+    import keras
+    import tensorflow as tf
+
+    def state():
+        return (
+            keras.config.dtype_policy().name,
+            keras.config.floatx(),
+            keras.config.image_data_format(),
+            list(warnings.filters),
+            [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        )
+
+    def draw():
+        keras_value = float(keras.random.uniform((), dtype="float32"))
+        return random.random(), np.random.rand(), float(tf.random.uniform([])), keras_value
+
+    logging.getLogger("fc_tf").handlers = [logging.NullHandler()]  # Undoes earlier commands.
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    keras.config.set_floatx("float16")
+    keras.config.set_image_data_format("channels_first")
+    keras.utils.set_random_seed(11)
+    expected = draw()
+    keras.utils.set_random_seed(11)
+    try:
+        with warnings.catch_warnings(action="error"):
+            before = state()
+            yield
+            assert state() == before
+        assert draw() == expected
+        assert capfd.readouterr() == ("", "")
+    finally:
+        keras.config.set_floatx("float32")
+        keras.config.set_dtype_policy("float32")
+        keras.config.set_image_data_format("channels_last")

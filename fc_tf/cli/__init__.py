@@ -14,7 +14,8 @@ from types import ModuleType
 
 from fc_tf.cli import flags
 from fc_tf.core import presets
-from fc_tf.core.errors import Interrupted, RunFailed, UserError, unknown
+from fc_tf.core.errors import RunFailed, UserError, unknown
+from fc_tf.core.guest import guest
 
 COMMANDS = {
     "train": "train, evaluate on the targets and export; run it again to resume",
@@ -40,12 +41,13 @@ def execute(arguments: Sequence[str]) -> int:
     """Runs one command and returns its exit status."""
     _log_to_terminal()
     try:
-        _dispatch(list(arguments))
+        with guest():
+            _dispatch(list(arguments))
     except UserError as error:
         return _fail(2, f"error: {error}")
     except RunFailed as error:
         return _fail(1, f"error: {error}")
-    except (Interrupted, KeyboardInterrupt) as error:
+    except KeyboardInterrupt as error:
         return _fail(130, f"interrupted: {error}".removesuffix(": "))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

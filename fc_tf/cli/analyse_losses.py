@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fc_tf.core.errors import UserError
-from fc_tf.core.quiet import load_tensorflow
+from fc_tf.core.guest import load_tensorflow
 from fc_tf.core.settings import Settings, setting
 from fc_tf.studies.results import read_results
 

@@ -12,8 +12,8 @@ class RunFailed(Exception):
     """Work that started well could not go on: a non-finite loss, a full disk."""
 
 
-class Interrupted(Exception):
-    """A signal stopped the work, after its state was saved."""
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work, after its state was saved. `except Exception` lets it pass."""
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> UserError:

@@ -1,20 +1,20 @@
 """The run folder and its formats. Imports no TensorFlow."""
 
-import errno
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from fc_tf.core.errors import RunFailed, UserError
+from fc_tf.core.atomic import PARTIAL, remove, watching_disk
+from fc_tf.core.errors import UserError
 from fc_tf.core.files import read_json, write_json, write_text
+from fc_tf.core.paths import local_path
 from fc_tf.core.settings import Settings, as_flag, changed
 
 FORMAT = 1
@@ -23,6 +23,11 @@ LATER_SETTINGS: Settings = {"lr_schedule": "constant", "pretrain_share": 0.0}
 
 Record = dict[str, float]
 """One line of metrics.jsonl: the step, and values by their TensorBoard tags."""
+
+_OWN = (
+    *("config.json", "flags.cfg", "data.json", "metrics.jsonl", "tensorboard", "checkpoints"),
+    *("export", "extractor.keras", "target_pca.json", "loss.json", "result.json"),
+)
 
 
 class FolderBusy(UserError):
@@ -44,11 +49,15 @@ class RunFolder:
         """`run_dir`, or a folder under runs/ that only the same settings would lead to."""
         named = dict(item for item in decisive.items() if item not in LATER_SETTINGS.items())
         digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
-        return cls(Path(run_dir or f"runs/{folder_name(name)}-{digest[:6]}").expanduser())
+        return cls(local_path(run_dir or f"runs/{folder_name(name)}-{digest[:6]}", "--run_dir"))
 
     @property
     def config(self) -> Path:
         return self.path / "config.json"
+
+    @property
+    def flags(self) -> Path:
+        return self.path / "flags.cfg"
 
     @property
     def result(self) -> Path:
@@ -77,6 +86,11 @@ class RunFolder:
     def checkpoint(self, name: str) -> Path:
         """`latest` is the state to resume from, `best` the weights that were selected."""
         return self.path / "checkpoints" / f"{name}.npz"
+
+    def owns(self, inside: Path) -> bool:
+        """Whether this is a run's folder, and the run writes `inside`, a path relative to it."""
+        is_run = self.config.is_file() and (self.flags.is_file() or self.result.is_file())
+        return inside.parts[0] in _OWN and is_run
 
     def read_settings(self) -> dict[str, Any]:
         settings = read_json(self.config, FORMAT)
@@ -116,35 +130,26 @@ class RunFolder:
             ) from None
         with lock:
             self.check_settings(decisive)
-            for leftover in self.path.rglob(".partial-*"):
-                if leftover.is_file():
-                    leftover.unlink()
+            for name in (*_OWN, "latest.npz", "best.npz"):
+                for leftover in list(self.path.rglob(f"{PARTIAL}*{name}")):
+                    remove(leftover)
             if not self.result.exists():
                 write_json(self.config, {"format": FORMAT, **settings})
                 flags = "".join(f"{as_flag(*item)}\n" for item in settings.items())
-                write_text(self.path / "flags.cfg", flags)
+                write_text(self.flags, flags)
             try:
                 yield
             except UserError:
                 # The run never began, so the corrected command may use the folder.
                 if not self.metrics.exists() and not self.result.exists():
                     self.config.unlink()
-                    (self.path / "flags.cfg").unlink()
+                    self.flags.unlink()
                 raise
 
-    @contextmanager
-    def watching_disk(self) -> Iterator[None]:
-        """Turns a full disk, met by Python or by TensorFlow, into one line."""
-        try:
-            yield
-        except Exception as error:
-            codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-            if not any(os.strerror(code) in str(error) for code in codes):
-                raise
-            raise RunFailed(
-                f"the disk is full; {self.path} keeps its last checkpoint, so free some space and "
-                "run the same command"
-            ) from None
+    def watching_disk(self) -> AbstractContextManager[None]:
+        return watching_disk(
+            f"{self.path} keeps its last checkpoint, so free some space and run the same command"
+        )
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, {"format": FORMAT, **result})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fc_tf.core.config import DataConfig, ModelConfig
 from fc_tf.core.errors import UserError
-from fc_tf.core.quiet import load_tensorflow
+from fc_tf.core.guest import load_tensorflow
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.core.settings import Settings, build, declared
 from fc_tf.data.plan import plan_benchmark

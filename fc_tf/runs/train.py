@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fc_tf.core.config import RunConfig
-from fc_tf.core.quiet import load_tensorflow
+from fc_tf.core.guest import load_tensorflow
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.runs.checks import check
 from fc_tf.training.cluster import find_cluster
