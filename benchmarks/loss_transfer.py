@@ -25,18 +25,19 @@ from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Source, Split
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.splits import hold_out, subsample
-from fc_tf.evaluation.targets import remembering
+from fc_tf.evaluation.targets import FeaturesOf, remembering
 from fc_tf.itl.config import SearchConfig
 from fc_tf.itl.outer import OuterLoop
 from fc_tf.models.backbones.build import build_backbone
 from fc_tf.models.backbones.catalog import BACKBONES
-from fc_tf.models.loss_file import NAMED_LOSSES
+from fc_tf.models.loss_file import NAMED_LOSSES, LearnedLoss
 from fc_tf.models.losses import Loss, make_loss
 from fc_tf.runs.resolve import make_config
 from fc_tf.studies.formats import markdown_table
 from fc_tf.studies.statistics import compare
 from fc_tf.studies.tables import Table
-from fc_tf.training.inputs import Features, Inputs
+from fc_tf.training.inputs import Inputs
+from fc_tf.training.prefix import PrefixSettings
 
 FORMAT = 1
 SEEDS, BATCH, CACHED_STAGES = 3, 64, 3
@@ -105,7 +106,7 @@ def score(fit: Fit, task: Task) -> tuple[Array, Array]:
     return accuracy(fit(*task.train, rates[:, None]), task.test)[:, 0], rates
 
 
-def make_task(features_of: Features, *parts: Sequence[Split]) -> Task:
+def make_task(features_of: FeaturesOf, *parts: Sequence[Split]) -> Task:
     """From the splits of each part. Features get the search's mean length, 4, and a constant."""
     features = [np.concatenate([features_of(split) for split in part]) for part in parts]
     labels = [np.concatenate([split.labels for split in part]) for part in parts]
@@ -114,10 +115,12 @@ def make_task(features_of: Features, *parts: Sequence[Split]) -> Task:
     return Task(*zip(padded, labels, strict=True))
 
 
-def load(config: RunConfig, limit: int) -> tuple[list[Source], Features]:
+def load(config: RunConfig, limit: int) -> tuple[list[Source], FeaturesOf]:
     """Every domain, and its features through the cache that training runs share."""
     benchmark, backbone = plan_benchmark(config).load(), build_backbone(config)
-    features_of = Inputs(benchmark, backbone, CACHED_STAGES, config).through(backbone.stages)
+    features_of = Inputs(benchmark, backbone, CACHED_STAGES, config.part(PrefixSettings)).through(
+        backbone.stages
+    )
     domains = []
     for domain in benchmark.sources:
         if not domain.val:
@@ -127,11 +130,12 @@ def load(config: RunConfig, limit: int) -> tuple[list[Source], Features]:
     return domains, remembering(features_of)
 
 
-def search(config: RunConfig, sources: list[Source], features_of: Features, steps: int) -> Loss:
+def search(config: RunConfig, sources: list[Source], features_of: FeaturesOf, steps: int) -> Loss:
     """What `learn_loss` learns on these sources, with seed 0."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, path = RunFolder(Path(scratch)), Path(scratch, "loss.json")
-        OuterLoop(config, SearchConfig(steps), sources, folder, features_of).run(path, True)
+        loop = OuterLoop(sources, features_of, SearchConfig(steps), config.seed, folder)
+        LearnedLoss(loop.run()[0], config.dataset, [source.name for source in sources]).write(path)
         return make_loss(str(path))
 
 

@@ -130,7 +130,7 @@ def exact_step_operations(engine: Engine) -> float:
         )
         for stage in network.backbone.stages
     ]
-    frozen, trained = sum(per_stage[: engine.entry]), sum(per_stage[engine.entry :])
+    frozen, trained = sum(per_stage[: engine.prefix_stages]), sum(per_stage[engine.prefix_stages :])
     passes = {"train": 7, "test": 4}
     return sum(d.domains * d.size * (frozen + passes[name] * trained) for name, d in draws.items())
 

@@ -9,8 +9,8 @@ import tensorflow as tf
 from fc_tf import make_config
 from fc_tf.data.benchmark import Benchmark, Source, Split
 from fc_tf.data.stream import Draw, stream
-from fc_tf.runs.pipeline import assemble
-from fc_tf.training.devices import Machine, set_up
+from fc_tf.runs.assembly import assemble, set_up_machine
+from fc_tf.training.devices import Machine
 from fc_tf.training.engine import Engine
 
 WORKLOADS: dict[str, dict[str, Any]] = {
@@ -37,9 +37,11 @@ def engine(workload: str, machine: Machine | None = None, **settings: object) ->
     labels = np.arange(IMAGES, dtype=np.int32) % CLASSES
     split = Split(rng.integers(0, 256, shape, np.uint8), np.arange(IMAGES), labels)
     sources = (Source(f"d{n}", tuple(map(str, range(CLASSES))), split) for n in range(SOURCES))
-    return assemble(config, Benchmark(tuple(sources), (), True), machine or set_up(config))[0]
+    return assemble(config, Benchmark(tuple(sources), (), True), machine or set_up_machine(config))[
+        0
+    ]
 
 
 def batches(engine: Engine, draws: Mapping[str, Draw] | None = None) -> tf.data.Dataset:
     splits = [source.train for source in engine.method.sources]
-    return stream(splits, draws or engine.method.draws, range(100_000), engine.config)
+    return stream(splits, draws or engine.method.draws, range(100_000), engine.method.config)

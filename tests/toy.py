@@ -9,7 +9,7 @@ import tensorflow as tf
 from fc_tf import make_config
 from fc_tf.data.benchmark import Benchmark, Source, Split, Target
 from fc_tf.data.stream import stream
-from fc_tf.runs.pipeline import assemble
+from fc_tf.runs.assembly import assemble, set_up_machine
 from fc_tf.training import devices
 
 SIZE = 16
@@ -51,12 +51,14 @@ def config(**settings):
 
 def engine(shared=True, machine=None, **settings):
     run = config(**settings)
-    return assemble(run, benchmark(shared), machine or devices.set_up(run))[0]
+    return assemble(run, benchmark(shared), machine or set_up_machine(run))[0]
 
 
 def batches(engine, draws=None, start=0, stop=1000):
     splits = [source.train for source in engine.method.sources]
-    return iter(stream(splits, draws or engine.method.draws, range(start, stop), engine.config))
+    return iter(
+        stream(splits, draws or engine.method.draws, range(start, stop), engine.method.config)
+    )
 
 
 def propose(engine, step=None, number=0, draws=None):

@@ -16,6 +16,7 @@ from fc_tf.cli import flags
 from fc_tf.core import presets
 from fc_tf.core.errors import RunFailed, UserError, unknown
 from fc_tf.core.guest import guest
+from fc_tf.training.signals import interrupt_on_stop
 
 COMMANDS = {
     "train": "train, evaluate on the targets and export; run it again to resume",
@@ -34,6 +35,7 @@ COMMANDS = {
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal's code.
+    interrupt_on_stop()
     sys.exit(execute(sys.argv[1:]))
 
 
@@ -71,17 +73,26 @@ def _dispatch(arguments: list[str]) -> None:
 
 def _log_to_terminal() -> None:
     handler = logging.StreamHandler()
-    handler.addFilter(_label_warnings)
+    handler.addFilter(_WarningsOnce())
     logger = logging.getLogger("fc_tf")
     logger.handlers = [handler]
     logger.setLevel(logging.INFO)
     logger.propagate = False
 
 
-def _label_warnings(record: logging.LogRecord) -> bool:
-    if record.levelno >= logging.WARNING:
+class _WarningsOnce:
+    """Labels warnings, and drops a repeat: a run logs some at once, and lists all at its end."""
+
+    def __init__(self) -> None:
+        self.seen: set[str] = set()
+
+    def __call__(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        is_new = record.getMessage() not in self.seen
+        self.seen.add(record.getMessage())
         record.msg = f"warning: {record.msg}"
-    return True
+        return is_new
 
 
 def _fail(status: int, message: str) -> int:

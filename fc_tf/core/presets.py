@@ -1,14 +1,20 @@
 """Flag files: those in flags/, which ship with the package, and users' own."""
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.paths import local_path
+from fc_tf.core.settings import Settings, as_flag
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds flags/ inside the package; a checkout holds it next to it.
 PRESETS = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.parent / "flags"
+_ESCAPED = "$"
+"""Before double quotes, as in a shell, it makes backslashes in them escapes: here, JSON's."""
 
 
 def preset_names() -> list[str]:
@@ -17,7 +23,7 @@ def preset_names() -> list[str]:
 
 def find_preset(name: str, beside: Path = Path()) -> Path:
     """A file by its path, or a shipped preset as `flags/name.cfg` or just `name`."""
-    given = Path(name).expanduser()
+    given = local_path(name, "--flagfile")
     candidates = [beside / given, given]
     if given.parent in (Path(), Path("flags")):
         candidates.append(PRESETS / f"{given.name.removesuffix('.cfg')}.cfg")
@@ -44,6 +50,29 @@ def expand(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> list[str]
     return expanded
 
 
+def read_preset(name: str) -> dict[str, str]:
+    """A flag file's values by name. A switch that stands alone is true, or false after `no`."""
+    values = {}
+    for flag in expand([f"--flagfile={name}"]):
+        key, equals, value = flag.removeprefix("--").partition("=")
+        if equals:
+            values[key] = value
+        else:
+            values[key.removeprefix("no")] = str(not key.startswith("no"))
+    return values
+
+
+def flag_file(settings: Settings) -> str:
+    """The text of a flag file that reads back as `settings`, whatever their values."""
+    lines = []
+    for name, value in settings.items():
+        flag = as_flag(name, value)
+        if not flag.isprintable() or _flag_in(flag) != flag:
+            flag = f"--{name}={_ESCAPED}{json.dumps(flag.partition('=')[2])}"
+        lines.append(f"{flag}\n")
+    return "".join(lines)
+
+
 def _read(path: Path) -> list[str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
@@ -55,13 +84,22 @@ def _read(path: Path) -> list[str]:
             continue
         if not line.startswith("--"):
             raise UserError(f"{path}, line {number}: expected --name=value, not {line[:40]!r}")
-        if not line.endswith(("'", '"')):
-            line = re.split(r"\s+#\s", line)[0]
-        name, _, value = line.partition("=") if "=" in line else line.partition(" ")
-        value = value.strip()
-        if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
-            value = value[1:-1]
-        flags.append(f"{name.strip()}={value}" if value or "=" in line else name)
+        flags.append(_flag_in(line))
     if not flags:
         raise UserError(f"{path} holds no flags; write one --name=value a line")
     return flags
+
+
+def _flag_in(line: str) -> str:
+    """Without its comment, spaces and quotes."""
+    line = line.strip()
+    if not line.endswith(("'", '"')):
+        line = re.split(r"\s+#\s", line)[0]
+    name, _, value = line.partition("=") if "=" in line else line.partition(" ")
+    value = value.strip()
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+        value = value[1:-1]
+    elif value.startswith(f'{_ESCAPED}"'):
+        with suppress(ValueError):
+            value = json.loads(value.removeprefix(_ESCAPED))
+    return f"{name.strip()}={value}" if value or "=" in line else name

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ from typing import Any
 import filelock
 
 from fc_tf.core.atomic import PARTIAL, remove, watching_disk
+from fc_tf.core.config import GROUPS, DataConfig, ModelConfig
 from fc_tf.core.errors import UserError
-from fc_tf.core.files import read_json, write_json, write_text
+from fc_tf.core.files import read_json, reading_json, write_json, write_text
 from fc_tf.core.paths import local_path
-from fc_tf.core.settings import Settings, as_flag, changed
+from fc_tf.core.presets import flag_file
+from fc_tf.core.settings import Settings, changed, declared
 
 FORMAT = 1
 LATER_SETTINGS: Settings = {"lr_schedule": "constant", "pretrain_share": 0.0}
@@ -25,7 +27,7 @@ Record = dict[str, float]
 """One line of metrics.jsonl: the step, and values by their TensorBoard tags."""
 
 _OWN = (
-    *("config.json", "flags.cfg", "data.json", "metrics.jsonl", "tensorboard", "checkpoints"),
+    *("config.json", "flags.cfg", "provenance.json", "metrics.jsonl", "tensorboard", "checkpoints"),
     *("export", "extractor.keras", "target_pca.json", "loss.json", "result.json"),
 )
 
@@ -38,6 +40,17 @@ def folder_name(text: str) -> str:
     """A name that any file system takes, and that differs for different texts."""
     safe = re.sub(r"[^A-Za-z0-9_+=-]", "_", text)[:80]
     return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+def path_settings(settings: Settings) -> set[str]:
+    """Those of the settings that name a file or a folder, which `make_config` made absolute."""
+    names = "data_dir", "class_names", "backbone", "weights", "init_from", "loss"
+    return {name for name in names if str(settings.get(name)).startswith("/")}
+
+
+def other_paths(old: Settings, new: Settings) -> set[str]:
+    """The settings that name a path in both, and not the same one."""
+    return {name for name in path_settings(old) & path_settings(new) if old[name] != new[name]}
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,10 @@ class RunFolder:
         return self.path / "result.json"
 
     @property
+    def provenance(self) -> Path:
+        return self.path / "provenance.json"
+
+    @property
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
@@ -83,6 +100,10 @@ class RunFolder:
     def extractor(self) -> Path:
         return self.path / "extractor.keras"
 
+    @property
+    def loss(self) -> Path:
+        return self.path / "loss.json"
+
     def checkpoint(self, name: str) -> Path:
         """`latest` is the state to resume from, `best` the weights that were selected."""
         return self.path / "checkpoints" / f"{name}.npz"
@@ -92,26 +113,48 @@ class RunFolder:
         is_run = self.config.is_file() and (self.flags.is_file() or self.result.is_file())
         return inside.parts[0] in _OWN and is_run
 
-    def read_settings(self) -> dict[str, Any]:
-        settings = read_json(self.config, FORMAT)
+    def read_settings(self, needed: Iterable[str] | None = None) -> dict[str, Any]:
+        """Unless only some are `needed`, all that decide a result must be there."""
+        with reading_json(self.config, FORMAT) as settings:
+            is_search = settings["method"] == "learn_loss"
+            fields = declared(DataConfig, ModelConfig) if is_search else declared(*GROUPS)
+            if needed is None:
+                needed = (name for name in fields if not fields[name].metadata["neutral"])
+            for name in needed:
+                if name not in settings and name not in LATER_SETTINGS:
+                    raise KeyError(name)
         del settings["format"]
         return settings
 
-    def read_result(self) -> dict[str, Any]:
-        return read_json(self.result, FORMAT)
+    def write_settings(self, settings: Settings) -> None:
+        write_json(self.config, {"format": FORMAT, **settings})
+        write_text(self.flags, flag_file(settings))
+
+    def read_result(self, *needed: str) -> dict[str, Any]:
+        return read_json(self.result, FORMAT, needed)
 
     def read_metrics(self) -> list[Record]:
-        """The whole lines; a killed run may leave part of one more."""
-        text = self.metrics.read_text(encoding="utf-8") if self.metrics.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        """The whole lines. A kill may leave part of one more, and a power cut NULs anywhere."""
+        records = []
+        for line in self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else ():
+            with suppress(ValueError, TypeError, AttributeError):
+                record = json.loads(line.decode().rpartition("\0")[2])
+                if "step" in record and all(type(x) in (int, float) for x in record.values()):
+                    records.append(record)
+        return records
 
     def check_settings(self, decisive: Settings) -> None:
-        """Refuses a folder that holds anything but a run with these settings."""
+        """Refuses a folder that holds anything but a run with these settings.
+
+        Paths may differ where the run has a provenance, by which their content is then compared.
+        """
         if not self.config.exists():
             if self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*")):
                 raise UserError(f"{self.path} exists and is no run folder; give another --run_dir")
             return
-        if differences := changed({**LATER_SETTINGS, **self.read_settings()}, decisive):
+        stored = {**LATER_SETTINGS, **self.read_settings()}
+        moved = other_paths(stored, decisive) if self.provenance.exists() else ()
+        if differences := changed(stored, {k: v for k, v in decisive.items() if k not in moved}):
             raise UserError(
                 f"{self.path} holds a run with other settings: {differences}; "
                 "give another --run_dir"
@@ -133,17 +176,15 @@ class RunFolder:
             for name in (*_OWN, "latest.npz", "best.npz"):
                 for leftover in list(self.path.rglob(f"{PARTIAL}*{name}")):
                     remove(leftover)
-            if not self.result.exists():
-                write_json(self.config, {"format": FORMAT, **settings})
-                flags = "".join(f"{as_flag(*item)}\n" for item in settings.items())
-                write_text(self.flags, flags)
+            if not self.config.exists():
+                self.write_settings(settings)
             try:
                 yield
             except UserError:
                 # The run never began, so the corrected command may use the folder.
                 if not self.metrics.exists() and not self.result.exists():
-                    self.config.unlink()
-                    self.flags.unlink()
+                    for written in (self.provenance, self.flags, self.config):
+                        written.unlink(missing_ok=True)
                 raise
 
     def watching_disk(self) -> AbstractContextManager[None]:

@@ -2,85 +2,65 @@
 
 import dataclasses
 import functools
-import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
-from tqdm import tqdm
 
-from fc_tf.core.config import RunConfig
-from fc_tf.core.errors import Interrupted, RunFailed, UserError
+from fc_tf.core.errors import Interrupted, RunFailed
+from fc_tf.core.progress import progress_bar
 from fc_tf.core.run_folder import Record, RunFolder
-from fc_tf.data.benchmark import Benchmark, Source
-from fc_tf.data.splits import subsample
+from fc_tf.data.benchmark import Source
+from fc_tf.evaluation.targets import FeaturesOf
 from fc_tf.itl import shape
 from fc_tf.itl.config import SearchConfig
+from fc_tf.itl.inputs import fixed_inputs
 from fc_tf.itl.problem import Problem
-from fc_tf.models.backbones.build import build_backbone
-from fc_tf.models.backbones.catalog import BACKBONES
-from fc_tf.models.loss_file import LearnedLoss, brier_coefficients
+from fc_tf.models.loss_file import brier_coefficients
 from fc_tf.models.losses import Loss, taylor
-from fc_tf.training import checkpoints, devices
-from fc_tf.training.inputs import Features, Inputs
+from fc_tf.training import checkpoints
 from fc_tf.training.journal import Journal
-from fc_tf.training.signals import on_stop
+from fc_tf.training.signals import deferring_stop
 
-log = logging.getLogger(__name__)
-
-_MOST_IMAGES = 1000
 _MOST_SETBACKS = 4
 _NEAR_CHANCE = 0.1
 """Of the way from guessing to being always right."""
 _SAVE_EVERY = 10
-_THUMBNAIL = 14
 
 
 class OuterLoop:
     def __init__(
         self,
-        config: RunConfig,
-        search: SearchConfig,
         sources: Sequence[Source],
+        features_of: FeaturesOf | None,
+        search: SearchConfig,
+        seed: int,
         folder: RunFolder,
-        features_of: Features | None = None,
     ) -> None:
-        """`features_of` stands in for a pretrained backbone whose features the caller has."""
-        if len(sources[0].classes) < 2:
-            raise UserError(f"learn_loss needs two classes, and has only {sources[0].classes[0]}")
-        devices.set_up(config)
-        self.config, self.search, self.sources, self.folder = config, search, sources, folder
+        """`features_of` is a pretrained backbone's. Without one, the search is on the pixels."""
+        self.search, self.folder = search, folder
         hidden = search.hidden_units
         if hidden < 0:
-            hidden = 0 if BACKBONES[config.backbone].pretrained else 64
-        inputs = fixed_inputs(config, sources, features_of)
-        self.problem = Problem(inputs, hidden, search, config.seed)
-        self.data_keys = [source.train.key for source in sources]
+            hidden = 0 if features_of else 64
+        self.problem = Problem(fixed_inputs(sources, features_of, seed), hidden, search, seed)
         self.step, self.setbacks = 0, 0
         if folder.checkpoint("latest").exists():
             self._restore()
         self.journal = Journal(folder, self.step, dataclasses.asdict(search))
 
-    def run(self, path: Path, show_progress: bool) -> None:
+    def run(self) -> tuple[list[float], dict[str, Any]]:
+        """Returns the loss's coefficients, and the content of result.json."""
         resumed_from = self.step
         with closing(self.journal):
             if self.step == 0:
                 self._burn_in()
-            self._search(show_progress)
+            self._search()
         warnings = list(self._warnings())
-        for warning in warnings:
-            log.warning(warning)
-        names = [source.name for source in self.sources]
-        LearnedLoss(self.problem.omega.numpy().tolist(), self.config.dataset, names).write(path)
-        self.folder.write_result(
-            {"steps": self.step, "resumed_from_step": resumed_from, "warnings": warnings}
-        )
+        result = {"steps": self.step, "resumed_from_step": resumed_from, "warnings": warnings}
+        return self.problem.omega.numpy().tolist(), result
 
     @property
     def _is_over(self) -> bool:
@@ -92,12 +72,10 @@ class OuterLoop:
             raise RunFailed("the inner problem diverged at once; lower --inner_learning_rate")
         self.journal.write(self._record())
 
-    def _search(self, show_progress: bool) -> None:
+    def _search(self) -> None:
         stop = threading.Event()
-        bar = tqdm(
-            None, "learn_loss", self.search.steps, initial=self.step, disable=not show_progress
-        )
-        with bar, on_stop(stop.set):
+        bar = progress_bar(title="learn_loss", total=self.search.steps, initial=self.step)
+        with bar, deferring_stop(stop):
             while not self._is_over:
                 record = self._advance()
                 bar.set_postfix(held_out_accuracy=record["accuracy/held_out"], refresh=False)
@@ -159,41 +137,11 @@ class OuterLoop:
         content = {
             "step": self.step,
             "setbacks": self.setbacks,
-            "data": self.data_keys,
             "variables": self.problem.variables,
         }
         checkpoints.save(self.folder.checkpoint("latest"), content)
 
     def _restore(self) -> None:
-        content = checkpoints.load(self.folder.checkpoint("latest"))
-        if content["data"] != self.data_keys:
-            raise UserError(
-                f"the source images have changed since {self.folder.path} began; "
-                "give another --run_dir"
-            )
-        self.step, self.setbacks = content["step"], content["setbacks"]
-        checkpoints.restore(self.problem.variables, content["variables"])
-
-
-def fixed_inputs(
-    config: RunConfig, sources: Sequence[Source], features_of: Features | None = None
-) -> list[tuple[NDArray[Any], NDArray[Any]]]:
-    """Each source's inputs and labels: a pretrained backbone's features, or else thumbnails."""
-    splits = [subsample(source.train, _MOST_IMAGES, config.seed) for source in sources]
-    if BACKBONES[config.backbone].pretrained:
-        inputs = list(map(features_of or _backbone_features(config, sources), splits))
-        # As long as a digit's thumbnail, so that the same step sizes serve.
-        scale = 4 / np.linalg.norm(np.concatenate(inputs), axis=1).mean()
-    else:
-        size = _THUMBNAIL, _THUMBNAIL
-        inputs = [tf.image.resize(split.read(), size, "area").numpy() for split in splits]
-        scale = 1 / 255
-    pairs = zip(inputs, splits, strict=True)
-    return [(scale * x.reshape(len(x), -1), split.labels) for x, split in pairs]
-
-
-def _backbone_features(config: RunConfig, sources: Sequence[Source]) -> Features:
-    keras.utils.set_random_seed(config.seed)  # For --weights=random.
-    backbone = build_backbone(config)
-    reader = Inputs(Benchmark(tuple(sources), (), True), backbone, len(backbone.stages), config)
-    return reader.through(backbone.stages)
+        with checkpoints.reading(self.folder.checkpoint("latest")) as content:
+            self.step, self.setbacks = content["step"], content["setbacks"]
+            checkpoints.restore(self.problem.variables, content["variables"])

@@ -22,7 +22,9 @@ from fc_tf.models.loss_file import brier_coefficients
 from fc_tf.models.losses import cross_entropy, taylor
 from fc_tf.training.optimizers import Optimizer
 
-Examples = tuple[tf.Tensor, tf.Tensor]
+LabelledInputs = tuple[NDArray[Any], NDArray[Any]]
+"""One source's inputs [N, size] and labels [N]."""
+FoldBatch = tuple[tf.Tensor, tf.Tensor]
 """Inputs [folds, n, size] and labels [folds, n]."""
 
 _OUTER_BATCH = 512
@@ -32,7 +34,7 @@ _LINEAR_TERM = 2
 class Problem:
     def __init__(
         self,
-        domains: Sequence[tuple[NDArray[Any], NDArray[Any]]],
+        domains: Sequence[LabelledInputs],
         hidden: int,
         search: SearchConfig,
         seed: int,
@@ -66,19 +68,19 @@ class Problem:
             outputs = (tf.nn.relu(outputs) if index else outputs) @ kernel + bias[:, None]
         return outputs
 
-    def inner_loss(self, examples: Examples, theta: tf.Tensor, omega: tf.Tensor) -> tf.Tensor:
+    def inner_loss(self, batch: FoldBatch, theta: tf.Tensor, omega: tf.Tensor) -> tf.Tensor:
         """Of each fold, with its own row of `omega`, so that each has its own hypergradient."""
-        inputs, labels = examples
+        inputs, labels = batch
         coefficients = tf.transpose(omega)[:, :, None, None]
         losses = taylor(self.logits(theta, inputs), labels, tf.ones(self.classes), coefficients)
         decay = self.search.inner_weight_decay / 2 * tf.reduce_sum(tf.square(theta), axis=1)
         return tf.reduce_mean(losses, axis=1) + decay
 
-    def outer_loss(self, examples: Examples, theta: tf.Tensor) -> tf.Tensor:
-        inputs, labels = examples
+    def outer_loss(self, batch: FoldBatch, theta: tf.Tensor) -> tf.Tensor:
+        inputs, labels = batch
         return tf.reduce_mean(cross_entropy(self.logits(theta, inputs), labels), axis=1)
 
-    def draw(self, size: int, held_out: bool, seed: tf.Tensor) -> Examples:
+    def draw(self, size: int, held_out: bool, seed: tf.Tensor) -> FoldBatch:
         """Fold k's side of the split is source k alone, or all the others evenly."""
         shape = [self.folds, size]
         hops, positions = tf.unstack(
@@ -95,11 +97,11 @@ class Problem:
     def train(self, first: tf.Tensor, count: tf.Tensor) -> None:
         """Inner steps, warm-started from where the last ones ended."""
         for step in tf.range(first, first + count):
-            examples = self.draw(self.search.inner_batch_size, False, self._seed(step, 0))
+            batch = self.draw(self.search.inner_batch_size, False, self._seed(step, 0))
             theta = tf.convert_to_tensor(self.theta.value)
             with tf.GradientTape() as tape:
                 tape.watch(theta)
-                loss = self.inner_loss(examples, theta, self.omega.value[None])
+                loss = self.inner_loss(batch, theta, self.omega.value[None])
             self.inner_optimizer.apply([tape.gradient(loss, theta)], tf.constant(1.0))
 
     @tf.function(autograph=False)

@@ -42,7 +42,7 @@ class Update:
 Parameters = Mapping[str, Weights]
 Objective = tuple[tf.Tensor, dict[str, tf.Tensor]]
 Step = Callable[[Batches, Context], Update]
-Examples = Callable[[int], Sequence[tuple[Any, Any]]]
+SampleSources = Callable[[int], Sequence[tuple[Any, Any]]]
 """For each source, the inputs and labels of at most this many training images."""
 
 
@@ -56,7 +56,7 @@ class Phase:
     draws: Mapping[str, Draw] = field(default_factory=dict)
     resets: Sequence[str] = ()
     """Groups whose optimizers start afresh."""
-    begin: Callable[[Examples], Mapping[str, Sequence[Any]]] | None = None
+    begin: Callable[[SampleSources], Mapping[str, Sequence[Any]]] | None = None
     """Runs eagerly before the first step, and returns new values by group."""
 
 
@@ -82,10 +82,17 @@ class Method:
         self.build()
 
     @classmethod
-    def entry(cls, config: RunConfig) -> int:
+    def prefix_stages(cls, config: RunConfig) -> int:
         """How many frozen stages have run by the time a step sees its batch."""
         frozen = config.frozen_stages
         return frozen if cls.earliest_stage is None else min(cls.earliest_stage, frozen)
+
+    entry = prefix_stages
+    """The first release's name for it, which users' methods may call or override."""
+
+    def __init_subclass__(cls) -> None:
+        if "entry" in vars(cls):
+            cls.prefix_stages = vars(cls)["entry"]  # type: ignore[method-assign]
 
     def build(self) -> None:
         """Makes the method's own networks and state, and adds to `groups` and `draws`."""
@@ -105,7 +112,8 @@ class Method:
         self, theta: Weights, inputs: tf.Tensor, context: Context, hook: Hook | None = None
     ) -> tf.Tensor:
         """[domains, size, H], from a batch's inputs."""
-        return self.network.features(theta, inputs, self.entry(self.config), context.noise, hook)
+        start = self.prefix_stages(self.config)
+        return self.network.features(theta, inputs, start, context.noise, hook)
 
     def supervised(self, weights: Parameters, batch: Batch, context: Context) -> tf.Tensor:
         """The supervised loss of each domain."""

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from fc_tf.data.stream import Batch
-from fc_tf.methods.base import Examples, Group, Objective, Parameters, Phase, call
+from fc_tf.methods.base import Group, Objective, Parameters, Phase, SampleSources, call
 from fc_tf.methods.context import Context
 from fc_tf.methods.shallow import Array, Shallow
 from fc_tf.models.network import pick
@@ -61,6 +61,6 @@ class DMtae(Shallow):
     def phases(self) -> list[Phase]:
         return [*super().phases(), Phase(0, begin=self.fit)]
 
-    def fit(self, examples: Examples) -> Mapping[str, list[Array]]:
-        inputs, labels = map(np.concatenate, zip(*examples(_MOST_SVM_IMAGES), strict=True))
+    def fit(self, sample: SampleSources) -> Mapping[str, list[Array]]:
+        inputs, labels = map(np.concatenate, zip(*sample(_MOST_SVM_IMAGES), strict=True))
         return {"classifier": self.fit_svm(self.encoder(inputs).numpy(), labels)}

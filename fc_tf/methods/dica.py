@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from sklearn.metrics import euclidean_distances
 
-from fc_tf.methods.base import Examples, Phase
+from fc_tf.methods.base import Phase, SampleSources
 from fc_tf.methods.shallow import Array, Shallow
 
 _EPSILON = 1e-4
@@ -26,8 +26,8 @@ class Dica(Shallow):
     def phases(self) -> list[Phase]:
         return [Phase(0, begin=self.fit)]
 
-    def fit(self, examples: Examples) -> Mapping[str, list[Array]]:
-        inputs, labels = zip(*examples(self.per_source), strict=True)
+    def fit(self, sample: SampleSources) -> Mapping[str, list[Array]]:
+        inputs, labels = zip(*sample(self.per_source), strict=True)
         domains = np.repeat(np.arange(len(inputs)), [len(part) for part in inputs])
         x = np.concatenate(inputs).reshape(len(domains), -1).astype(np.float64)
         y = np.concatenate(labels)

@@ -1,11 +1,12 @@
 """loss.json: a Taylor loss, and the domains it was learned on. Imports no TensorFlow."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fc_tf.core.errors import UserError, unknown
-from fc_tf.core.files import read_json, write_json
+from fc_tf.core.files import naming_damage, read_json, write_json
+from fc_tf.data.fingerprint import Fingerprint
 
 FORMAT = 1
 MOST_ORDER = 12
@@ -41,9 +42,14 @@ class LearnedLoss:
     coefficients: list[float]
     dataset: str
     domains: list[str]
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    """Of the domains. The first release stored none."""
 
     def write(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT, **asdict(self)})
+        content = {"format": FORMAT, **asdict(self)}
+        if content.pop("fingerprints"):
+            content["fingerprints"] = [one.to_json() for one in self.fingerprints]
+        write_json(path, content)
 
 
 def find_learned(loss: str) -> LearnedLoss | None:
@@ -71,7 +77,9 @@ def _read(path: Path) -> LearnedLoss:
         names = _list_of("domains", domains, "names", str)
     except ValueError as error:
         raise UserError(f"{path} is no valid loss: {error}; make one with learn_loss") from None
-    return LearnedLoss(list(map(float, numbers)), dataset, names)
+    with naming_damage(path):
+        fingerprints = [Fingerprint.from_json(one) for one in content.get("fingerprints", ())]
+    return LearnedLoss(list(map(float, numbers)), dataset, names, fingerprints)
 
 
 def _list_of(key: str, value: object, what: str, *types: type) -> list[Any]:

@@ -7,6 +7,7 @@ from fc_tf.core.errors import UserError
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
 from fc_tf.data.plan import plan_benchmark
+from fc_tf.data.preprocess import Preprocess
 from fc_tf.methods.catalog import find_method
 from fc_tf.models.backbones.catalog import BACKBONES
 from fc_tf.models.backbones.weights import locate_weights
@@ -14,12 +15,12 @@ from fc_tf.models.loss_file import find_learned
 from fc_tf.training.cluster import find_cluster
 
 
-def check(config: RunConfig) -> Plan:
+def check(config: RunConfig, preprocess: Preprocess | None = None) -> Plan:
     """Raises `UserError` if the run cannot work; otherwise returns its data, not yet loaded."""
     find_learned(config.loss)
     workers = find_cluster(config).workers
     check_replicas(config, workers * (1 if config.strategy == "single" else config.cpu_devices))
-    plan = plan_benchmark(config)
+    plan = plan_benchmark(config, preprocess)
     if config.steps or find_method(config.method).fixed_features:
         _check_method(config, plan)
     if config.init_from:

@@ -6,6 +6,8 @@ from typing import Any
 
 from fc_tf.core.config import RunConfig
 from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.paths import AnyPath, local_path
+from fc_tf.core.presets import read_preset
 from fc_tf.core.settings import Settings, build, declared, parse
 from fc_tf.methods.catalog import METHODS, find_method
 from fc_tf.models.backbones.catalog import BACKBONES
@@ -23,13 +25,28 @@ def known_settings(*methods: str) -> dict[str, dataclasses.Field[Any]]:
     return declared(RunConfig, *(entry.settings for entry in entries))
 
 
-def make_config(settings: Settings | None = None, /, **more: object) -> RunConfig:
+def with_preset(settings: Settings | AnyPath | None, /, **more: object) -> dict[str, Any]:
+    """The settings, laid over the preset that they name: by themselves, or as `flagfile`."""
+    if isinstance(settings, str | os.PathLike):
+        settings = {"flagfile": settings}
+    chosen: dict[str, Any] = {**(settings or {}), **more}
+    preset = chosen.pop("flagfile", None)
+    return (read_preset(os.fspath(preset)) if preset else {}) | chosen
+
+
+def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -> RunConfig:
     """Checks the settings and fills in the rest.
 
+    `settings` are values by flag name, or a preset: whatever `--flagfile` takes.
     Later layers win: the paper's defaults, the backbone's, the method's, then those given.
     Settings of other methods are ignored, so that one preset serves every method.
+
+    >>> import fc_tf
+    >>> config = fc_tf.make_config("rotated_mnist", method="coral", target="M75")
+    >>> config.backbone, config.target
+    ('lenet', ('M75',))
     """
-    chosen = {**(settings or {}), **more}
+    chosen = with_preset(settings, **more)
     method = str(chosen.get("method", RunConfig.method))
     known = known_settings(method)
     for name, value in chosen.items():
@@ -56,6 +73,8 @@ def make_config(settings: Settings | None = None, /, **more: object) -> RunConfi
 
 
 def _check(config: RunConfig) -> None:
+    for name in ("data_dir", "cache_dir", "run_dir", "weights", "init_from", "loss"):
+        local_path(getattr(config, name), f"--{name}")
     if config.data_dir and (config.dataset, config.digits) == ("rotated_mnist", "bundled"):
         raise UserError(
             "--dataset=rotated_mnist takes no --data_dir; add --dataset=folder for yours"

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from fc_tf.core.config import RunConfig
-from fc_tf.core.guest import load_tensorflow
+from fc_tf.core.guest import guest, load_tensorflow
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.runs.checks import check
+from fc_tf.runs.resume import finished_result, stored_preprocess
 from fc_tf.training.cluster import find_cluster
-from fc_tf.training.signals import abort, on_stop
 
 log = logging.getLogger(__name__)
 
@@ -24,24 +24,28 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
     """Trains, evaluates and exports, or resumes doing so, and returns the content of result.json.
 
     On a worker other than the chief it only trains, and returns an empty result.
-    """
-    folder = run_folder(config)
-    config = replace(config, run_dir=str(folder.path))
-    decisive = config.flat(neutral=False)
-    folder.check_settings(decisive)
-    if folder.result.exists():
-        if progress:
-            log.info(
-                "%s is finished; to train again, or on new images, change --run_dir", folder.path
-            )
-        return folder.read_result()
-    plan = check(config)
-    chief = find_cluster(config).is_chief
-    claim = folder.claim(config.flat(), decisive) if chief else contextlib.nullcontext()
-    with on_stop(abort), folder.watching_disk(), claim:
-        if not folder.result.exists():
-            load_tensorflow()
-            from fc_tf.runs.pipeline import run
+    `progress=False` hides the progress bars.
 
-            run(config, plan, folder, chief, progress)
-    return folder.read_result() if chief else {}
+    >>> import fc_tf
+    >>> config = fc_tf.make_config(method="agg", steps=0, probes="none", export=False)
+    >>> list(fc_tf.train(config)["targets"])
+    ['M0']
+    """
+    chief = find_cluster(config).is_chief
+    with guest(progress and chief):
+        folder = run_folder(config)
+        config = replace(config, run_dir=str(folder.path))
+        decisive = config.flat(neutral=False)
+        folder.check_settings(decisive)
+        if folder.result.exists():
+            log.info("%s is finished; to train again, change --run_dir", folder.path)
+            return finished_result(config, folder, decisive)
+        plan = check(config, stored_preprocess(config, folder))
+        claim = folder.claim(config.flat(), decisive) if chief else contextlib.nullcontext()
+        with folder.watching_disk(), claim:
+            if not folder.result.exists():
+                load_tensorflow()
+                from fc_tf.runs.pipeline import run
+
+                run(config, plan, folder, chief)
+        return folder.read_result() if chief else {}

@@ -23,13 +23,13 @@ from fc_tf.data.splits import subsample
 from fc_tf.itl import shape
 from fc_tf.models.losses import make_loss
 from fc_tf.runs import train as experiment
+from fc_tf.runs.assembly import assemble, set_up_machine
 from fc_tf.runs.learn_loss import learn_loss
-from fc_tf.runs.pipeline import assemble
 from fc_tf.runs.resolve import make_config
 from fc_tf.studies.loss_plots import Array, Plots
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.study import learns_loss
-from fc_tf.training import checkpoints, devices
+from fc_tf.training import checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -260,7 +260,7 @@ class TrainedModel:
             raise UserError(f"{run.folder.checkpoint('best')} is missing")
         config = make_config(_portable_settings(run), loss="ce", init_from=str(run.folder.path))
         benchmark = plan_benchmark(config).load()
-        engine, inputs = assemble(config, benchmark, devices.set_up(config))
+        engine, inputs = assemble(config, benchmark, set_up_machine(config))
         # A method may predict through weights of its own, which --init_from leaves out.
         groups = checkpoints.load(run.folder.checkpoint("best"))["groups"]
         for name, group in engine.method.groups.items():

@@ -104,14 +104,14 @@ def read_results(folder: Path) -> Results:
     runs: dict[RunKey, Finished] = {}
     for path in [*(path for path in asked if path in found), *others]:
         run = RunFolder(folder / path)
-        settings = {**LATER_SETTINGS, **run.read_settings()}
+        settings = {**LATER_SETTINGS, **run.read_settings(("target", "seed"))}
         key = asked.get(path) or _identify(path, settings)
         if key in runs:
             raise UserError(
                 f"{runs[key].folder.path} and {run.path} are both {key.variant} on {key.target} "
                 f"with seed {key.seed}; move one out of the study"
             )
-        runs[key] = Finished(key, run, settings, run.read_result())
+        runs[key] = Finished(key, run, settings, run.read_result("targets"))
     _check_comparable(study, list(runs.values()))
     return Results(folder, study, runs, [key for key in asked.values() if key not in runs])
 

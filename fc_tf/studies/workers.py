@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from fc_tf.training.signals import interrupt_on_stop
+
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
@@ -83,8 +85,9 @@ def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
     # Ctrl-C then reaches the parent alone, which passes it on: a worker gets one signal, not two.
     os.setpgrp()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    interrupt_on_stop()
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError):
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
             pipe.send(work(pipe.recv()))
 

@@ -1,16 +1,19 @@
 """A checkpoint is one .npz, replaced atomically: a JSON tree with arrays for leaves."""
 
 import json
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 
-from fc_tf.core.errors import RunFailed, UserError
-from fc_tf.core.files import check_format, replacing
+from fc_tf.core.atomic import replacing
+from fc_tf.core.errors import RunFailed
+from fc_tf.core.files import check_format, naming_damage
+
+if TYPE_CHECKING:
+    import keras
 
 FORMAT = 1
 
@@ -32,18 +35,22 @@ def save(path: Path, tree: Mapping[str, Any]) -> None:
 
 
 def load(path: Path) -> dict[str, Any]:
-    try:
-        with np.load(path) as arrays:
-            tree = json.loads(
-                arrays["tree"].tobytes(),
-                object_hook=lambda node: arrays[node["__array__"]] if "__array__" in node else node,
-            )
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise UserError(f"cannot read {path} ({error}); restore it, or start a new run") from None
-    check_format(path, tree.get("format"), FORMAT)
+    with naming_damage(path), np.load(path) as arrays:
+        tree = json.loads(
+            arrays["tree"].tobytes(),
+            object_hook=lambda node: arrays[node["__array__"]] if "__array__" in node else node,
+        )
+        check_format(path, tree.get("format"), FORMAT)
     return dict(tree)
 
 
-def restore(variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:
+@contextmanager
+def reading(path: Path) -> Iterator[dict[str, Any]]:
+    """Yields the tree. What the block then finds missing or misshapen is blamed on the file."""
+    with naming_damage(path):
+        yield load(path)
+
+
+def restore(variables: "Sequence[keras.Variable]", values: Sequence[Any]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from fc_tf.core.config import MachineConfig, RunConfig
+from fc_tf.core.config import MachineConfig
 from fc_tf.core.errors import UserError
 from fc_tf.training.cluster import find_cluster
 
@@ -35,15 +35,15 @@ class Machine:
         return int(self.strategy.gather(local, axis=0).numpy().max())
 
 
-def set_up(config: RunConfig) -> Machine:
+def set_up(config: MachineConfig, small_ops: bool = False) -> Machine:
+    """`small_ops` are too small to spread over every core: running two at once is quicker."""
     gpus = tf.config.list_physical_devices("GPU")
     # All this can be set only before TensorFlow's first op; later runs in a process inherit it.
     with contextlib.suppress(RuntimeError):
         if config.threads:
             tf.config.threading.set_intra_op_parallelism_threads(config.threads)
             tf.config.threading.set_inter_op_parallelism_threads(config.threads)
-        elif config.backbone == "lenet":
-            # Its ops are too small to spread over every core: running two at once is quicker.
+        elif small_ops and not tf.config.threading.get_intra_op_parallelism_threads():
             tf.config.threading.set_intra_op_parallelism_threads(max(1, (os.cpu_count() or 1) // 2))
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)

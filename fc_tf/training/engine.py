@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from fc_tf.core.config import TrainingConfig
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.base import Method, Step, Update
 from fc_tf.methods.context import Context
@@ -20,9 +21,16 @@ _STEPS_TO_DOUBLE_SCALE = 200
 
 
 class Engine:
-    def __init__(self, method: Method, machine: Machine) -> None:
-        self.method, self.machine, self.config = method, machine, method.config
-        self.entry = method.entry(self.config)
+    def __init__(
+        self,
+        method: Method,
+        prefix_stages: int,
+        machine: Machine,
+        config: TrainingConfig,
+        seed: int,
+    ) -> None:
+        self.method, self.prefix_stages, self.machine = method, prefix_stages, machine
+        self.config, self.seed = config, seed
         self.optimizers = {
             name: Optimizer(group, self.config, machine.xla)
             for name, group in method.groups.items()
@@ -82,7 +90,7 @@ class Engine:
 
     def context(self, number: tf.Tensor) -> Context:
         return Context(
-            self.config.seed,
+            self.seed,
             number,
             self.config.learning_rate * rate_factor(number, self.config),
             tf.convert_to_tensor(self.scale.value) if self.scales_loss else None,
@@ -124,9 +132,9 @@ class Engine:
 
     def _enter(self, batch: Batch, context: Context) -> Batch:
         inputs, labels = context.shard(batch.inputs), context.shard(batch.labels)
-        if inputs.dtype == tf.uint8:  # Otherwise they come from the cache of the prefix's outputs.
+        if inputs.dtype == tf.uint8:  # Otherwise they are the prefix's outputs already.
             flat = tf.reshape(inputs, [-1, *inputs.shape[2:]])
-            flat = self.method.network.prefix(flat, self.entry)
+            flat = self.method.network.prefix(flat, self.prefix_stages)
             inputs = tf.reshape(flat, [*labels.shape, *flat.shape[1:]])
         return Batch(inputs, labels, batch.domains)
 

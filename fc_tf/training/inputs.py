@@ -1,6 +1,6 @@
 """How a run reads its splits: as images, or through the cache of the frozen stages' outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -8,23 +8,21 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fc_tf.core.config import RunConfig
 from fc_tf.data.benchmark import Benchmark, Split
+from fc_tf.evaluation.targets import FeaturesOf
 from fc_tf.models.backbones.base import Backbone
-from fc_tf.training.prefix import PrefixCache
-
-Features = Callable[[Split], NDArray[Any]]
+from fc_tf.training.prefix import PrefixCache, PrefixSettings
 
 
 class Inputs:
     def __init__(
-        self, benchmark: Benchmark, backbone: Backbone, entry: int, config: RunConfig
+        self, benchmark: Benchmark, backbone: Backbone, prefix_stages: int, config: PrefixSettings
     ) -> None:
-        self.backbone, self.entry, self.config = backbone, entry, config
+        self.backbone, self.prefix_stages, self.config = backbone, prefix_stages, config
         self.train = [source.train for source in benchmark.sources]
         self.cache = None
-        if config.cache_prefix and entry:
-            cache = PrefixCache(backbone, entry, config)
+        if config.cache_prefix and prefix_stages:
+            cache = PrefixCache(backbone, prefix_stages, config)
             splits = [*self.train, *(target.test for target in benchmark.targets)]
             images = sum(len(split.store) for split in splits)
             self.cache = cache if cache.fits(images * (1 + config.cache_views)) else None
@@ -41,9 +39,9 @@ class Inputs:
             return [self.cache.outputs(split, views) for split in self.train], max(views, 1)
         return self.train, 0
 
-    def through(self, stages: Sequence[keras.Model]) -> Features:
+    def through(self, stages: Sequence[keras.Model]) -> FeaturesOf:
         """Reads a split through `stages`, which begin with the frozen ones, in float32."""
-        layers = stages[self.entry :] if self.cache else [self.backbone.normalize, *stages]
+        layers = stages[self.prefix_stages :] if self.cache else [self.backbone.normalize, *stages]
         shape = self.cache.shape if self.cache else self.backbone.normalize.input_shape[1:]
         batch = int(np.clip(2**20 // np.prod(shape), 16, 256))
 

@@ -2,27 +2,36 @@
 
 import hashlib
 import math
-from dataclasses import replace
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
-from fc_tf.core.config import RunConfig
+from fc_tf.core.progress import progress_bar
 from fc_tf.data.augment import Augmentation, augment
 from fc_tf.data.benchmark import Split
 from fc_tf.models.backbones.base import Backbone
 
-FORMAT = 1
+FORMAT = 2
+"""Part of each file's name. Format 1 could hold outputs in a caller's lower precision."""
 MOST_BYTES = 20 * 2**30
 _BATCH = 32
+
+
+@dataclass(frozen=True)
+class PrefixSettings(Augmentation):
+    backbone: str
+    cache_prefix: bool
+    cache_views: int
+    cache_root: Path
 
 
 class PrefixCache:
     """Rows are computed when first asked for. A byte each, at the file's end, marks them."""
 
-    def __init__(self, backbone: Backbone, stages: int, config: RunConfig) -> None:
+    def __init__(self, backbone: Backbone, stages: int, config: PrefixSettings) -> None:
         self.config = config
         self.layers = [backbone.normalize, *backbone.stages[:stages]]
         self.shape = self.layers[-1].output_shape[1:]
@@ -52,13 +61,17 @@ class PrefixCache:
         starts = range(0, len(missing), _BATCH)
         # Plain writes, as a full disk kills a process that writes through a memory map.
         with path.open("r+b") as file:
-            for start in tqdm(starts, "caching frozen stages", leave=False, disable=None, delay=2):
+            for start in progress_bar(starts, "caching frozen stages", delay=2):
                 chunk = missing[start : start + _BATCH]
                 padded = np.resize(chunk, _BATCH)
                 outputs = self._compute(split.store[padded % length], padded, bool(views)).numpy()
                 for row, output in zip(chunk.tolist(), outputs, strict=False):
                     file.seek(row * self.row_bytes)
                     file.write(output.tobytes())
+                # Synced before they are marked, or a power cut could leave zeros for good.
+                file.flush()
+                os.fsync(file.fileno())
+                for row in chunk.tolist():
                     file.seek(flags_start + row)
                     file.write(b"\1")
         return replace(split, store=np.memmap(path, np.float32, "r", shape=(rows, *self.shape)))
@@ -67,9 +80,8 @@ class PrefixCache:
     def _compute(self, images: tf.Tensor, rows: tf.Tensor, augmented: bool) -> tf.Tensor:
         if augmented:
             # Seeded by the row alone, so that a view is the same whichever run computes it.
-            settings = self.config.part(Augmentation)
             images = tf.map_fn(
-                lambda pair: augment(pair[0][None], tf.stack([pair[1], pair[1]]), settings)[0],
+                lambda pair: augment(pair[0][None], tf.stack([pair[1], pair[1]]), self.config)[0],
                 (images, rows),
                 fn_output_signature=tf.uint8,
             )

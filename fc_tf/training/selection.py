@@ -22,10 +22,11 @@ _MOST_TRAINING_IMAGES = 200
 
 class Selector:
     def __init__(
-        self, engine: Engine, inputs: Inputs, sources: Sequence[Source], path: Path
+        self, engine: Engine, inputs: Inputs, sources: Sequence[Source], path: Path, selects: bool
     ) -> None:
+        """`path` gets the last step's weights, or if it `selects`, the best by validation."""
         self.engine, self.sources, self.path = engine, sources, path
-        self.network, self.config = engine.method.network, engine.config
+        self.network, self.selects = engine.method.network, selects
         self.predictor = engine.method.predictor()
         self.features = inputs.through(self.predictor.stages)
         self.splits = [
@@ -66,7 +67,7 @@ class Selector:
     def consider(self, step: int) -> Record:
         """Scores a step of the last phase, and keeps its weights if they are the best so far."""
         average = self.engine.average
-        if average and self.config.averaging == "swad":
+        if average and self.engine.config.averaging == "swad":
             record = self.scores()
             self.swad.observe(average.result(), record["validation/loss"])
             average.restart()
@@ -74,8 +75,7 @@ class Selector:
         with self._using(average.result() if average else None):
             record = self.scores()
             self._latest = {step: record}
-            selects = self.config.selection == "source_validation"
-            if selects and record["validation/accuracy"] > self.best_accuracy:
+            if self.selects and record["validation/accuracy"] > self.best_accuracy:
                 self.best_accuracy = record["validation/accuracy"]
                 self._keep(step, record)
         return record
@@ -87,10 +87,10 @@ class Selector:
                 swad = self.swad.pending or self.swad.count
                 checkpoints.restore(average.weights, (self.swad if swad else average).result())
             self._keep(step, self._latest.get(step) or self.scores())
-        best = checkpoints.load(self.path)
-        for name, group in self.engine.method.groups.items():
-            checkpoints.restore(group.variables, best["groups"][name])
-        return best["step"], best["scores"]
+        with checkpoints.reading(self.path) as best:
+            for name, group in self.engine.method.groups.items():
+                checkpoints.restore(group.variables, best["groups"][name])
+            return best["step"], best["scores"]
 
     def _keep(self, step: int, scores: Record) -> None:
         frozen = self.network.backbone.stages[: self.network.frozen_stages]

@@ -2,22 +2,41 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+
+_STOPS = signal.SIGINT, signal.SIGTERM
+
+
+def interrupt_on_stop() -> None:
+    """For a process of our own: either signal raises `KeyboardInterrupt`."""
+    for number in _STOPS:
+        signal.signal(number, signal.default_int_handler)
 
 
 @contextmanager
-def on_stop(handler: Callable[[], None]) -> Iterator[None]:
-    """Calls `handler` on either signal. Only a process's main thread can be given signals."""
+def deferring_stop(requested: threading.Event) -> Iterator[None]:
+    """Either signal only sets `requested`, so that the work can be saved first.
+
+    A handler of the caller's gets the signal afterwards, and one that the caller ignores stays
+    ignored. Only a process's main thread can be given signals.
+    """
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    previous = {number: signal.signal(number, lambda *_: handler()) for number in numbers}
+    theirs = {number: signal.getsignal(number) for number in _STOPS if is_main}
+    taken = [number for number in theirs if theirs[number] not in (signal.SIG_IGN, None)]
+    received = set()
+
+    def note(number: int, frame: object) -> None:
+        received.add(signal.Signals(number))
+        requested.set()
+
+    for number in taken:
+        signal.signal(number, note)
     try:
         yield
     finally:
-        for number, old in previous.items():
-            signal.signal(number, old)
-
-
-def abort() -> None:
-    raise KeyboardInterrupt
+        for number in taken:
+            signal.signal(number, theirs[number])
+        for number in received:
+            if theirs[number] not in (signal.SIG_DFL, signal.default_int_handler):
+                signal.raise_signal(number)

@@ -13,10 +13,10 @@ from fc_tf.core.errors import UserError
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
+from fc_tf.evaluation.targets import FeaturesOf
 from fc_tf.models.fitted import dense_weights
 from fc_tf.models.network import Network
 from fc_tf.training import checkpoints
-from fc_tf.training.inputs import Features
 
 log = logging.getLogger(__name__)
 
@@ -25,25 +25,26 @@ _MOST_IMAGES = 1000
 
 def copy_weights(network: Network, run_dir: str) -> bool:
     """Takes a finished run's extractor. Takes its heads too, and says so, if the classes match."""
-    best = checkpoints.load(RunFolder(Path(run_dir)).checkpoint("best"))
+    with checkpoints.reading(RunFolder(Path(run_dir)).checkpoint("best")) as best:
+        values = [*best["frozen"], *best["groups"]["extractor"], *best["statistics"]]
+        head_classes, heads = best["head_classes"], best["groups"]["heads"]
     stages = network.backbone.stages
     variables = [v for stage in stages for v in stage.trainable_variables]
     variables += [v for stage in stages for v in stage.non_trainable_variables]
-    values = [*best["frozen"], *best["groups"]["extractor"], *best["statistics"]]
     if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
         raise UserError(
             f"--init_from={run_dir} has weights of other shapes; match its --image_size"
         )
     checkpoints.restore(variables, values)
-    if best["head_classes"] != [list(names) for names in network.head_classes]:
+    if head_classes != [list(names) for names in network.head_classes]:
         log.info("%s has other classes, so only its extractor is taken", run_dir)
         return False
-    checkpoints.restore(network.heads.variables, best["groups"]["heads"])
+    checkpoints.restore(network.heads.variables, heads)
     return True
 
 
 def fit_heads(
-    network: Network, sources: Sequence[Source], features_of: Features, seed: int
+    network: Network, sources: Sequence[Source], features_of: FeaturesOf, seed: int
 ) -> None:
     """Logistic regression, so that a random head's gradients do not wreck pretrained features."""
     splits = [subsample(source.train, _MOST_IMAGES, seed) for source in sources]

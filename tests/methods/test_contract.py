@@ -22,7 +22,7 @@ every_method = pytest.mark.parametrize("method", METHODS)
 
 def train(folder, method):
     config = toy.config(method=method, steps=STEPS, eval_every=10, steps_per_call=7)
-    pipeline.run(config, Plan(("d0",), (), True, toy.benchmark), folder, True, False)
+    pipeline.run(config, Plan(("d0",), (), True, toy.benchmark), folder, True)
     return folder.read_result(), checkpoints.load(folder.checkpoint("best"))["groups"]
 
 
@@ -39,12 +39,13 @@ def test_learns_traces_once_and_resumes_exactly(method, tmp_path, monkeypatch):
     result, weights = train(RunFolder(tmp_path / "whole"), method)
     assert result["validation_accuracy"] > 0.9
     assert len(traces) == len(set(traces))
+    assert bool(traces) == bool(result["steps"])
     if not result["steps"]:
         return
 
     def stopped_halfway(self, *arguments):
         call(self, *arguments)
-        if not self.resumed_from and self.progress.step > STEPS // 2:
+        if not self.records.resumed_from and self.progress.step > STEPS // 2:
             self._stop.set()
 
     monkeypatch.setattr(Trainer, "_call", stopped_halfway)

@@ -11,8 +11,8 @@ from sklearn.preprocessing import KernelCenterer, StandardScaler
 from sklearn.svm import LinearSVC
 
 from fc_tf.methods.dica import components
-from fc_tf.runs.pipeline import assemble
-from fc_tf.training import checkpoints, devices
+from fc_tf.runs.assembly import assemble, set_up_machine
+from fc_tf.training import checkpoints
 
 
 def dense_dica(x, labels, domains, new, ridge):
@@ -64,7 +64,7 @@ def test_dica_takes_fewer_images_than_classes():
 @pytest.fixture(scope="module")
 def method():
     config = toy.config(method="d_mtae", d_mtae_width=4)
-    return assemble(config, toy.benchmark(), devices.set_up(config))[0].method
+    return assemble(config, toy.benchmark(), set_up_machine(config))[0].method
 
 
 @pytest.mark.parametrize("present", [(0, 1, 2), (0, 1), (0, 2), (1, 2)])

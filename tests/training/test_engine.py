@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 import toy
 
-from fc_tf.core.files import write_json
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
 from fc_tf.runs import pipeline
+from fc_tf.runs.assembly import assemble
 from fc_tf.training import checkpoints, devices
 from fc_tf.training.devices import Machine
 
@@ -21,7 +21,7 @@ def values(engine, *leave_out):
 
 def trained(folder, benchmark=toy.benchmark, **settings):
     folder = RunFolder(folder)
-    pipeline.run(toy.config(**settings), Plan(("d0",), (), True, benchmark), folder, True, False)
+    pipeline.run(toy.config(**settings), Plan(("d0",), (), True, benchmark), folder, True)
     return folder.read_result(), checkpoints.load(folder.checkpoint("best"))["groups"]
 
 
@@ -126,7 +126,7 @@ def test_cached_prefix_trains_the_same_weights_and_leaves_frozen_ones(tmp_path):
 def test_augmented_runs_use_the_cache_only_for_a_stated_number_of_views(tmp_path):
     def streamed(**settings):
         config = toy.config(frozen_stages=1, augment="shift", cache_dir=tmp_path, **settings)
-        _, inputs = pipeline.assemble(config, toy.benchmark(), devices.set_up(config))
+        _, inputs = assemble(config, toy.benchmark(), devices.set_up(config))
         return inputs.training_splits(10_000)
 
     (images, *_), views = streamed()
@@ -138,7 +138,6 @@ def test_augmented_runs_use_the_cache_only_for_a_stated_number_of_views(tmp_path
 
 def test_init_from_starts_where_another_run_ended(tmp_path):
     first, _ = trained(tmp_path / "a", method="agg", steps=30, frozen_stages=1)
-    write_json(RunFolder(tmp_path / "a").config, {"format": 1, "data_dir": ""})
     again, _ = trained(tmp_path / "b", steps=0, seed=3, init_from=tmp_path / "a")
     assert again["sources"] == first["sources"]
     assert again["targets"] == first["targets"]

@@ -1,0 +1,56 @@
+"""From a run's settings to the parts that train, each of which gets only its own."""
+
+import pkgutil
+
+from fc_tf.core.config import MachineConfig, RunConfig, TrainingConfig
+from fc_tf.core.guest import seeded
+from fc_tf.data.benchmark import Benchmark
+from fc_tf.methods.catalog import find_method
+from fc_tf.models.backbones.base import Backbone
+from fc_tf.models.backbones.build import build_backbone
+from fc_tf.models.losses import make_loss
+from fc_tf.models.network import Network
+from fc_tf.training import devices, start
+from fc_tf.training.engine import Engine
+from fc_tf.training.inputs import Inputs
+from fc_tf.training.prefix import PrefixSettings
+
+
+def set_up_machine(config: RunConfig) -> devices.Machine:
+    return devices.set_up(config.part(MachineConfig), small_ops=config.backbone == "lenet")
+
+
+def method_seed(config: RunConfig) -> int:
+    """A method's own networks draw apart from the backbone and the heads."""
+    return config.seed + 2**31
+
+
+def assemble(
+    config: RunConfig,
+    benchmark: Benchmark,
+    machine: devices.Machine,
+    fresh: bool = True,
+    backbone: Backbone | None = None,
+) -> tuple[Engine, Inputs]:
+    """Builds the network before the method, so that one seed starts every method alike."""
+    method_class = pkgutil.resolve_name(find_method(config.method).implementation)
+    with seeded(config.seed), machine.strategy.scope():
+        backbone = backbone or build_backbone(config)
+        loss = make_loss(config.loss, config.smoothing)
+        network = Network(
+            backbone,
+            benchmark.head_classes,
+            config.frozen_stages,
+            loss,
+            machine.policy,
+            machine.gpu,
+        )
+    has_heads = bool(config.init_from) and start.copy_weights(network, config.init_from)
+    prefix_stages = method_class.prefix_stages(config)
+    inputs = Inputs(benchmark, backbone, prefix_stages, config.part(PrefixSettings))
+    if config.head_init == "fitted" and fresh and not has_heads:
+        start.fit_heads(network, benchmark.sources, inputs.through(backbone.stages), config.seed)
+    with seeded(method_seed(config)), machine.strategy.scope():
+        method = method_class(network, benchmark.sources, config)
+        engine = Engine(method, prefix_stages, machine, config.part(TrainingConfig), config.seed)
+    return engine, inputs

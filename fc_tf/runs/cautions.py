@@ -1,0 +1,85 @@
+"""What a user should know before trusting a run's figures: the warnings in result.json."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fc_tf.core.config import RunConfig
+from fc_tf.core.run_folder import Record, RunFolder
+from fc_tf.data.benchmark import Benchmark, Target
+from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.loss_file import find_learned
+from fc_tf.runs.provenance import Provenance
+
+_NEAR_CHANCE = 0.1
+"""Of the way from guessing to being always right."""
+_WORTHWHILE_GAIN = 0.005
+
+
+def leaks(config: RunConfig, targets: Sequence[Target]) -> Iterator[str]:
+    """The targets that the starting weights or the loss have seen."""
+    for target in targets:
+        if config.init_from and _start_has_seen(config, target):
+            yield f"--init_from={config.init_from} was trained on {target.name}, this run's target"
+        if _loss_has_seen(config, target):
+            yield (
+                f"--loss={config.loss} was learned on {target.name}, this run's target, so the "
+                f"target is not unseen; learn one without it: learn_loss --target={target.name}"
+            )
+
+
+def weak_scores(benchmark: Benchmark, scores: Record, targets: dict[str, Any]) -> Iterator[str]:
+    def lead(accuracy: float, classes: int) -> float:
+        return (accuracy * classes - 1) / (classes - 1) if classes > 1 else 1.0
+
+    leads = [lead(scores[f"accuracy/{s.name}"], len(s.classes)) for s in benchmark.sources]
+    has_learned = statistics.mean(leads) >= _NEAR_CHANCE
+    if not has_learned:
+        yield "accuracy on the sources is near chance; try more --steps or another --learning_rate"
+    for target in benchmark.targets:
+        name, scored = target.name, targets[target.name]
+        if not scored.keys() & {"accuracy", "svm"}:
+            yield f"{name} has no score: the head lacks its classes, and no probe was fitted"
+        if "accuracy" not in scored:
+            continue
+        if scored["accuracy"] < scored["majority_rate"]:
+            yield (
+                f"accuracy on {name} is under the {scored['majority_rate']:.1%} that always "
+                "naming its commonest class would score"
+            )
+        if has_learned and lead(scored["accuracy"], len(target.classes)) < _NEAR_CHANCE:
+            yield f"accuracy on {name} is near chance, though the sources were learned"
+
+
+def no_gain(config: RunConfig, history: list[Record], scores: Record) -> Iterator[str]:
+    """At step 0, a head fitted to a pretrained backbone is what `--steps=0` would give."""
+    pretrained = BACKBONES[config.backbone].pretrained and config.weights != "random"
+    untouched = pretrained and config.head_init == "fitted" and not config.init_from
+    if untouched and history and "validation/accuracy" in scores:
+        before, after = history[0]["validation/accuracy"], scores["validation/accuracy"]
+        if after < before + _WORTHWHILE_GAIN:
+            yield (
+                f"by source validation the untouched backbone would serve as well ({before:.1%} "
+                f"before training, {after:.1%} after); --steps=0 exports it"
+            )
+
+
+def _start_has_seen(config: RunConfig, target: Target) -> bool:
+    earlier = RunFolder(Path(config.init_from))
+    provenance = Provenance.read(earlier)
+    if provenance and config.data_dir:
+        return any(map(target.fingerprint.overlaps, provenance.trained_on))
+    # Names must serve for the first release's runs, and for digits that each seed draws anew.
+    same_data = earlier.read_settings()["data_dir"] == config.data_dir
+    return same_data and target.name in earlier.read_result("sources")["sources"]
+
+
+def _loss_has_seen(config: RunConfig, target: Target) -> bool:
+    learned = find_learned(config.loss)
+    if learned is None:
+        return False
+    if learned.fingerprints and config.data_dir:
+        return any(map(target.fingerprint.overlaps, learned.fingerprints))
+    same_kind = (learned.dataset == "rotated_mnist") == (config.dataset == "rotated_mnist")
+    return same_kind and target.name in learned.domains
