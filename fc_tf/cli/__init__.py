@@ -14,6 +14,7 @@ from types import ModuleType
 
 from fc_tf.cli import flags
 from fc_tf.core import presets
+from fc_tf.core.atomic import watching_disk
 from fc_tf.core.errors import RunFailed, UserError, unknown
 from fc_tf.core.guest import guest
 from fc_tf.training.signals import interrupt_on_stop
@@ -43,7 +44,7 @@ def execute(arguments: Sequence[str]) -> int:
     """Runs one command and returns its exit status."""
     _log_to_terminal()
     try:
-        with guest():
+        with guest(), watching_disk("free some space, and run the same command"):
             _dispatch(list(arguments))
     except UserError as error:
         return _fail(2, f"error: {error}")
@@ -51,6 +52,8 @@ def execute(arguments: Sequence[str]) -> int:
         return _fail(1, f"error: {error}")
     except KeyboardInterrupt as error:
         return _fail(130, f"interrupted: {error}".removesuffix(": "))
+    except MemoryError:
+        return _fail(1, "error: memory ran out; close other programs, or lower --image_size")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -2,10 +2,10 @@
 
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 
 from fc_tf.core.errors import UserError
 from fc_tf.core.guest import load_tensorflow
+from fc_tf.core.paths import local_path
 from fc_tf.core.settings import Settings, setting
 from fc_tf.studies.results import read_results
 
@@ -23,7 +23,7 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError("give --study_dir, the folder that sweep was given")
     if options.repeats == 1:
         raise UserError("--repeats=1 compares nothing; give 2 or more, or 0 to skip the searches")
-    results = read_results(Path(options.study_dir).expanduser().absolute())
+    results = read_results(local_path(options.study_dir, "--study_dir").absolute())
     if not results.chosen():
         raise UserError(f"{results.folder} has no finished run yet; let sweep run first")
 

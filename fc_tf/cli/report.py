@@ -1,9 +1,9 @@
 """Compares the methods of a study, finished or not, in report.html, .md, .json, .csv and .tex."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from fc_tf.core.errors import UserError
+from fc_tf.core.paths import local_path
 from fc_tf.core.settings import Settings, setting
 from fc_tf.studies.results import read_results
 
@@ -20,7 +20,7 @@ class Options:
 def run(options: Options, settings: Settings) -> None:
     if not options.study_dir:
         raise UserError("give --study_dir, the folder that sweep was given")
-    results = read_results(Path(options.study_dir).expanduser())
+    results = read_results(local_path(options.study_dir, "--study_dir"))
 
     from fc_tf.studies.formats import terminal_verdict
     from fc_tf.studies.report import write_report

@@ -9,6 +9,7 @@ from fc_tf.core.settings import Settings, setting
 from fc_tf.studies import sweep
 from fc_tf.studies.design import Request, design_study
 from fc_tf.studies.results import read_results
+from fc_tf.studies.same_data import check_data_is_unchanged
 
 RUN_GROUPS = GROUPS
 
@@ -24,6 +25,7 @@ def run(options: Options, settings: Settings) -> None:
     design = design_study(options, settings)
     keys = sweep.share(design.study.runs(), options.shard)
     runs = sweep.pending_runs(design, keys)
+    check_data_is_unchanged(design.folder, design.study, runs)
     if options.dry_run:
         for command in sweep.commands(runs):
             print(command)

@@ -14,7 +14,14 @@ from fc_tf.runs.resolve import make_config
 log = logging.getLogger(__name__)
 
 RUN_GROUPS = GROUPS
-_MEASURES = {"accuracy": "accuracy", "unseen_accuracy": "on new digits", "svm": "SVM", "knn": "KNN"}
+_MEASURES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "majority_rate": "majority rate",
+    "unseen_accuracy": "on new digits",
+    "svm": "SVM",
+    "knn": "KNN",
+}
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,26 @@ def run(options: Options, settings: Settings) -> None:
 
 def summary(result: dict[str, Any], folder: RunFolder) -> str:
     rows = [("Run", f"{result['method']}, seed {result['seed']}, {result['steps']} steps")]
-    if "validation_accuracy" in result:
-        rows.append(("Sources", f"validation accuracy {result['validation_accuracy']:.1%}"))
+    rows += _source_rows(result)
     for name, scores in result["targets"].items():
         shown = [f"{label} {scores[key]:.1%}" for key, label in _MEASURES.items() if key in scores]
         rows.append((f"Target {name}", ", ".join(shown) or "new classes, and no --probes"))
+        if worst := scores.get("worst_classes"):
+            rows.append(("  worst", "; ".join(map(_mistake, worst))))
     rows.append(("Results", str(folder.result)))
     if folder.export.exists():
         rows.append(("SavedModel", str(folder.export)))
     rows.append(("Curves", f"tensorboard --logdir {shlex.quote(str(folder.tensorboard))}"))
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+
+
+def _source_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = []
+    if "validation_accuracy" in result:
+        rows.append(("Sources", f"validation accuracy {result['validation_accuracy']:.1%}"))
+    return rows + [("Note", note) for note in result.get("notes", ())]
+
+
+def _mistake(worst: dict[str, Any]) -> str:
+    return f"{worst['class']} {worst['accuracy']:.0%}, most often taken for {worst['taken_for']}"

@@ -55,10 +55,14 @@ def watching_disk(advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-        if not any(os.strerror(code) in str(error) for code in codes):
+        if isinstance(error, RunFailed) or not is_full_disk(error):
             raise
         raise RunFailed(f"the disk is full; {advice}") from None
+
+
+def is_full_disk(error: Exception) -> bool:
+    codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+    return any(os.strerror(code) in str(error) for code in codes)
 
 
 def remove(path: Path) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import filelock
 from fc_tf.core.atomic import PARTIAL, remove, watching_disk
 from fc_tf.core.config import GROUPS, DataConfig, ModelConfig
 from fc_tf.core.errors import UserError
-from fc_tf.core.files import read_json, reading_json, write_json, write_text
+from fc_tf.core.files import naming_damage, read_json, write_json, write_text
 from fc_tf.core.paths import local_path
 from fc_tf.core.presets import flag_file
 from fc_tf.core.settings import Settings, changed, declared
@@ -42,10 +42,23 @@ def folder_name(text: str) -> str:
     return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
+def check_complete(
+    settings: Settings, fields: Mapping[str, Field[Any]], but: Iterable[str] = ()
+) -> None:
+    """Raises `KeyError` if stored settings lack one that decides a result."""
+    for name in sorted(fields.keys() - {*settings, *LATER_SETTINGS, *but}):
+        if not fields[name].metadata["neutral"]:
+            raise KeyError(name)
+
+
 def path_settings(settings: Settings) -> set[str]:
-    """Those of the settings that name a file or a folder, which `make_config` made absolute."""
-    names = "data_dir", "class_names", "backbone", "weights", "init_from", "loss"
-    return {name for name in names if str(settings.get(name)).startswith("/")}
+    """Those of the settings that name a file or a folder, and not a built-in thing."""
+    paths = {name for name in ("data_dir", "class_names", "init_from") if settings.get(name)}
+    for name in ("backbone", "weights", "loss"):
+        value = settings.get(name)
+        if value and not value.isidentifier() and not value.startswith("hf:"):
+            paths.add(name)
+    return paths
 
 
 def other_paths(old: Settings, new: Settings) -> set[str]:
@@ -113,16 +126,13 @@ class RunFolder:
         is_run = self.config.is_file() and (self.flags.is_file() or self.result.is_file())
         return inside.parts[0] in _OWN and is_run
 
-    def read_settings(self, needed: Iterable[str] | None = None) -> dict[str, Any]:
+    def read_settings(self, *needed: str) -> dict[str, Any]:
         """Unless only some are `needed`, all that decide a result must be there."""
-        with reading_json(self.config, FORMAT) as settings:
-            is_search = settings["method"] == "learn_loss"
-            fields = declared(DataConfig, ModelConfig) if is_search else declared(*GROUPS)
-            if needed is None:
-                needed = (name for name in fields if not fields[name].metadata["neutral"])
-            for name in needed:
-                if name not in settings and name not in LATER_SETTINGS:
-                    raise KeyError(name)
+        settings = read_json(self.config, FORMAT, ("method", *needed))
+        if not needed:
+            groups = (DataConfig, ModelConfig) if settings["method"] == "learn_loss" else GROUPS
+            with naming_damage(self.config):
+                check_complete(settings, declared(*groups))
         del settings["format"]
         return settings
 
@@ -181,10 +191,11 @@ class RunFolder:
             try:
                 yield
             except UserError:
-                # The run never began, so the corrected command may use the folder.
-                if not self.metrics.exists() and not self.result.exists():
-                    for written in (self.provenance, self.flags, self.config):
-                        written.unlink(missing_ok=True)
+                # Nothing was saved, so the corrected command may use the folder.
+                if not self.checkpoint("latest").parent.exists() and not self.result.exists():
+                    for written in (self.tensorboard, self.metrics, self.provenance, self.flags):
+                        remove(written)
+                    self.config.unlink()
                 raise
 
     def watching_disk(self) -> AbstractContextManager[None]:

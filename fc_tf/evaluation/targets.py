@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 
 from fc_tf.core.errors import RunFailed
 from fc_tf.data.benchmark import Split, Target
+from fc_tf.evaluation.mistakes import worst_classes
 from fc_tf.evaluation.probes import Examples, Features, Labels, knn, svm
 
 FRACTIONS = (0.1, 0.25, 0.5)
@@ -142,6 +143,7 @@ def _by_class(predicted: Labels, labels: Labels, classes: Sequence[str]) -> dict
             if row.any()
         },
         "confusion": {"classes": list(classes), "counts": counts.tolist()},
+        "worst_classes": worst_classes(counts, classes),
     }
 
 

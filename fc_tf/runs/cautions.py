@@ -1,4 +1,4 @@
-"""What a user should know before trusting a run's figures: the warnings in result.json."""
+"""What a user should know before trusting a run's figures: result.json's warnings and notes."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,16 @@ def leaks(config: RunConfig, targets: Sequence[Target]) -> Iterator[str]:
                 f"--loss={config.loss} was learned on {target.name}, this run's target, so the "
                 f"target is not unseen; learn one without it: learn_loss --target={target.name}"
             )
+
+
+def limits(benchmark: Benchmark) -> Iterator[str]:
+    """What the figures do not say."""
+    if len(benchmark.sources) == 1:
+        yield "with one source, nothing measured on it predicts accuracy on another"
+    elif any(source.val for source in benchmark.sources):
+        yield "validation on the sources does not predict accuracy on a new source"
+    if not benchmark.targets:
+        yield "no domain was held out, so nothing here measures a new source; see --target"
 
 
 def weak_scores(benchmark: Benchmark, scores: Record, targets: dict[str, Any]) -> Iterator[str]:
@@ -68,7 +78,7 @@ def no_gain(config: RunConfig, history: list[Record], scores: Record) -> Iterato
 def _start_has_seen(config: RunConfig, target: Target) -> bool:
     earlier = RunFolder(Path(config.init_from))
     provenance = Provenance.read(earlier)
-    if provenance and config.data_dir:
+    if provenance and not provenance.drawn_by_seed:
         return any(map(target.fingerprint.overlaps, provenance.trained_on))
     # Names must serve for the first release's runs, and for digits that each seed draws anew.
     same_data = earlier.read_settings()["data_dir"] == config.data_dir
@@ -79,7 +89,8 @@ def _loss_has_seen(config: RunConfig, target: Target) -> bool:
     learned = find_learned(config.loss)
     if learned is None:
         return False
-    if learned.fingerprints and config.data_dir:
+    on_digits = learned.dataset == "rotated_mnist"
+    if learned.fingerprints and not on_digits:
         return any(map(target.fingerprint.overlaps, learned.fingerprints))
-    same_kind = (learned.dataset == "rotated_mnist") == (config.dataset == "rotated_mnist")
+    same_kind = on_digits == (config.dataset == "rotated_mnist")
     return same_kind and target.name in learned.domains

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fc_tf.core.atomic import replacing
+from fc_tf.core.atomic import is_full_disk, replacing
 from fc_tf.core.config import RunConfig
 from fc_tf.core.errors import RunFailed, UserError
 from fc_tf.core.files import write_json
@@ -57,6 +57,13 @@ def run(config: RunConfig, plan: Plan, folder: RunFolder, chief: bool) -> None:
             _train(config, benchmark, machine, folder, chief, leaks)
     except (tf.errors.UnavailableError, tf.errors.AbortedError):
         raise RunFailed("a worker was lost; restart every worker to resume the run") from None
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        if is_full_disk(error):
+            raise
+        raise UserError(
+            f"memory ran out at --batch_size={config.batch_size} and "
+            f"--image_size={config.image_size}; lower one of them, or raise --frozen_stages"
+        ) from None
 
 
 def _train(
@@ -111,8 +118,8 @@ def _conclude(
 
     history = records.journal.history
     warnings = [
-        *benchmark.warnings,
         *leaks,
+        *benchmark.warnings,
         *records.engine.method.warnings(history),
         *cautions.weak_scores(benchmark, scores, targets),
         *cautions.no_gain(config, history, scores),
@@ -134,5 +141,6 @@ def _conclude(
             "step_ms": round(records.progress.step_ms, 3),
             "train_seconds": round(records.progress.seconds, 2),
         },
+        "notes": list(cautions.limits(benchmark)),
         "warnings": warnings,
     }

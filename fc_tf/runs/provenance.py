@@ -35,6 +35,8 @@ class Provenance:
     files: dict[str, str]
     """A digest of what each flag that names weights or a loss points to."""
     preprocess: Preprocess | None
+    drawn_by_seed: bool
+    """Whether each seed has other images, as in Rotated MNIST."""
 
     @classmethod
     def of(cls, config: RunConfig, benchmark: Benchmark) -> "Provenance":
@@ -46,6 +48,7 @@ class Provenance:
             {source.name: _order(source) for source in benchmark.sources},
             file_digests(config),
             benchmark.preprocess,
+            config.dataset == "rotated_mnist",
         )
 
     @classmethod
@@ -56,12 +59,13 @@ class Provenance:
         with reading_json(folder.provenance, FORMAT) as content:
             preprocess = content["preprocess"]
             return cls(
-                fingerprints_from_json(content["sources"]),
-                fingerprints_from_json(content["targets"]),
+                _from_json(content["sources"]),
+                _from_json(content["targets"]),
                 [Fingerprint.from_json(one) for one in content["inherited"]],
                 dict(content["order"]),
                 dict(content["files"]),
                 Preprocess.from_json(preprocess) if preprocess else None,
+                content["drawn_by_seed"],
             )
 
     def write(self, folder: RunFolder) -> None:
@@ -73,12 +77,15 @@ class Provenance:
             "order": self.order,
             "files": self.files,
             "preprocess": self.preprocess.to_json() if self.preprocess else None,
+            "drawn_by_seed": self.drawn_by_seed,
         }
         write_json(folder.provenance, content)
 
     @property
-    def domains(self) -> Fingerprints:
-        return self.sources | self.targets
+    def read_domains(self) -> Fingerprints:
+        """Those that any other run on the same files would fingerprint alike."""
+        as_released = self.preprocess and not self.preprocess.corrected
+        return {} if self.drawn_by_seed or as_released else self.sources | self.targets
 
     @property
     def trained_on(self) -> list[Fingerprint]:
@@ -94,7 +101,7 @@ class Provenance:
             yield f"the source images have changed ({name} has them in another order)"
 
 
-def fingerprints_from_json(content: Mapping[str, Any]) -> Fingerprints:
+def _from_json(content: Mapping[str, Any]) -> Fingerprints:
     return {name: Fingerprint.from_json(one) for name, one in content.items()}
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from fc_tf.core.config import DataConfig, ModelConfig, RunConfig
 from fc_tf.core.errors import UserError, unknown
+from fc_tf.core.paths import local_path
 from fc_tf.core.run_folder import folder_name
 from fc_tf.core.settings import Settings, declared, setting
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.runs.resolve import known_settings, make_config
 from fc_tf.studies.search import SELECTION_RULES, draw_trial
-from fc_tf.studies.study import RunKey, Study, learns_loss
+from fc_tf.studies.study import PER_RUN, RunKey, Study, learns_loss
 from fc_tf.studies.variants import find_variants, parse_variants
 
-_PER_RUN = ("target", "seed", "run_dir")
 _LOSS_SEARCH_SETTINGS = declared(DataConfig, ModelConfig)
 
 
@@ -91,12 +91,12 @@ class Design:
 
 def design_study(request: Request, settings: Settings) -> Design:
     _check(request)
-    folder = Path(request.study_dir).expanduser().absolute()
+    folder = local_path(request.study_dir, "--study_dir").absolute()
     stored = Study.read(folder)
     defined = parse_variants(request.variants)
     names = request.methods or ("agg", *(defined or [settings.get("method", RunConfig.method)]))
     own_flags = find_variants(names, defined)
-    shared = {name: value for name, value in settings.items() if name not in _PER_RUN}
+    shared = {name: value for name, value in settings.items() if name not in PER_RUN}
     if request.select_by == "source_validation":
         shared["selection"] = "source_validation"
     if fraction := _val_fraction(request, shared, own_flags, stored):
@@ -186,12 +186,12 @@ def _layer(shared: Settings, flags: Settings) -> dict[str, Any]:
     """A variant's flags over the shared ones, less those that belong to a user's other method."""
     known = known_settings(str({**shared, **flags}.get("method", RunConfig.method)))
     kept = {name: value for name, value in shared.items() if name in known}
-    return kept | {name: value for name, value in flags.items() if name not in _PER_RUN}
+    return kept | {name: value for name, value in flags.items() if name not in PER_RUN}
 
 
 def _resolved(settings: Settings) -> dict[str, Any]:
     flat = make_config(settings).flat(neutral=False)
-    return {name: value for name, value in flat.items() if name not in _PER_RUN}
+    return {name: value for name, value in flat.items() if name not in PER_RUN}
 
 
 def _changes(shared: Settings, settings: Settings) -> dict[str, Any]:

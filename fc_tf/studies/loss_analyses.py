@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, logit
 
+from fc_tf.core.atomic import replacing
 from fc_tf.core.config import DataConfig, MachineConfig, ModelConfig
 from fc_tf.core.errors import UserError
-from fc_tf.core.files import read_json, replacing, write_json
+from fc_tf.core.files import read_json, write_json
 from fc_tf.core.run_folder import Record, RunFolder, folder_name
 from fc_tf.core.settings import declared
 from fc_tf.data.benchmark import Split
@@ -26,6 +27,7 @@ from fc_tf.runs import train as experiment
 from fc_tf.runs.assembly import assemble, set_up_machine
 from fc_tf.runs.learn_loss import learn_loss
 from fc_tf.runs.resolve import make_config
+from fc_tf.runs.resume import stored_preprocess
 from fc_tf.studies.loss_plots import Array, Plots
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.study import learns_loss
@@ -259,12 +261,12 @@ class TrainedModel:
         if not run.folder.checkpoint("best").exists():
             raise UserError(f"{run.folder.checkpoint('best')} is missing")
         config = make_config(_portable_settings(run), loss="ce", init_from=str(run.folder.path))
-        benchmark = plan_benchmark(config).load()
+        benchmark = plan_benchmark(config, stored_preprocess(config, run.folder)).load()
         engine, inputs = assemble(config, benchmark, set_up_machine(config))
         # A method may predict through weights of its own, which --init_from leaves out.
-        groups = checkpoints.load(run.folder.checkpoint("best"))["groups"]
-        for name, group in engine.method.groups.items():
-            checkpoints.restore(group.variables, groups[name])
+        with checkpoints.reading(run.folder.checkpoint("best")) as best:
+            for name, group in engine.method.groups.items():
+                checkpoints.restore(group.variables, best["groups"][name])
 
         predictor = engine.method.predictor()
         assert predictor.classifier is not None

@@ -2,7 +2,6 @@
 
 import io
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -160,9 +159,7 @@ class Plots:
         if title:
             figure.suptitle(title)
         full, small = io.BytesIO(), io.BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(full, format="png", dpi=100)
+        figure.savefig(full, format="png", dpi=100)
         # A palette takes a third of the bytes, and a chart has few colours.
         image = Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
         image.save(small, "png", optimize=True)

@@ -1,8 +1,8 @@
 """The report's pictures."""
 
 import io
+import logging
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,11 +14,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fc_tf.core.files import read_json
+from fc_tf.core.errors import UserError
+from fc_tf.core.files import reading_json
 from fc_tf.core.run_folder import FORMAT, RunFolder
 from fc_tf.studies.results import Finished
 from fc_tf.studies.summary import Summary
 from fc_tf.studies.tables import by_merit, friedman_sentence, label, metric_title
+
+log = logging.getLogger(__name__)
 
 _STYLE = {
     "text.parse_math": False,  # A $ in a user's name is a dollar sign.
@@ -43,8 +46,7 @@ class Picture:
 
 def draw_all(summary: Summary, runs: list[Finished]) -> list[Picture]:
     pictures = []
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with matplotlib.rc_context(_STYLE):
         drawings = {
             "Ranks over the targets": _critical_difference(summary),
             "Accuracy against training time": _accuracy_against_time(summary),
@@ -108,20 +110,31 @@ def _accuracy_against_time(summary: Summary) -> Drawing:
 
 
 def _features(summary: Summary, runs: list[Finished]) -> Drawing:
-    clouds = [read_json(run.folder.projection, FORMAT)["targets"] for run in runs]
-    if not clouds or not all(clouds):
+    clouds = [(run, cloud) for run in runs if (cloud := _cloud(run))]
+    if not clouds:
         return None
-    domain, across = next(iter(clouds[0])), min(6, max(3, len(runs)))
-    down = math.ceil(len(runs) / across)
+    across = min(6, max(3, len(clouds)))
+    down = math.ceil(len(clouds) / across)
     figure = Figure((_WIDTH, down * _WIDTH / across))
     figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.25 / figure.get_figheight(), 0.08, 0.25)
-    for place, (run, cloud) in enumerate(zip(runs, clouds, strict=True), 1):
+    for place, (run, (x, y, labels)) in enumerate(clouds, 1):
         axes = figure.add_subplot(down, across, place, xticks=[], yticks=[])
-        (x, y), labels = np.array(cloud[domain]["points"]).T, np.array(cloud[domain]["labels"])
         axes.scatter(x, y, c=labels % 10, s=4, cmap="tab10", vmin=0, vmax=9, linewidths=0)
         axes.set_title(label(summary, run.key.variant), fontsize=9)
-    seed = runs[0].key.seed
+    domain, seed = next(iter(runs[0].result["targets"])), runs[0].key.seed
     return figure, f"The first two principal components on {domain}, seed {seed}, by class."
+
+
+def _cloud(run: Finished) -> tuple[Any, Any, Any] | None:
+    """The coordinates and labels of the points of a run's first target."""
+    try:
+        with reading_json(run.folder.projection, FORMAT) as content:
+            for cloud in content["targets"].values():
+                x, y = np.array(cloud["points"]).T
+                return x, y, np.reshape(cloud["labels"], x.shape)
+    except UserError as error:
+        log.warning("left out of a picture: %s", error)
+    return None
 
 
 def _losses(summary: Summary, runs: list[Finished]) -> Drawing:

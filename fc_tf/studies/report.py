@@ -1,26 +1,50 @@
 """A study's report, in five formats. Imports no TensorFlow."""
 
 import base64
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 
+from fc_tf.core.atomic import watching_disk
+from fc_tf.core.errors import UserError
 from fc_tf.core.files import write_json, write_text
 from fc_tf.studies import formats, tables
 from fc_tf.studies.plots import Picture, draw_all
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.summary import Summary
 
+_SCORES_HEADER = "method", "targets", "domain", "seed", "trial", "select_by", "metric", "value"
+_OURS = {
+    "report.json": r'\{\s*"format": \d+,\s*"name": .*"baseline": ',
+    "report.md": r"# Study: [^\n]*\s+\d+ methods?, .*Accuracies are in percent",
+    "report.tex": r"% Needs \\usepackage\{booktabs\}\..*\\caption\{Verdict on ",
+    "report.csv": ",".join(_SCORES_HEADER),
+    "report.html": r'<!doctype html>.*<h1>Study: .*<p class="headline">',
+}
+"""How each report begins, in every release. A file that begins otherwise is the user's."""
+
 
 def write_report(results: Results, summary: Summary) -> None:
     runs, folder = results.chosen(), results.folder
+    _check_ours(folder)
     pictures = draw_all(summary, runs) + _analyses(folder / "analyses")
-    write_json(folder / "report.json", summary)
-    write_text(folder / "report.md", _markdown(summary))
-    write_text(folder / "report.tex", _latex(summary))
-    write_text(folder / "report.csv", formats.csv_text(_scores(summary, runs)))
-    write_text(folder / "report.html", _html(summary, pictures))
+    _check_ours(folder)
+    with watching_disk("free some space, and run report again"):
+        write_json(folder / "report.json", summary)
+        write_text(folder / "report.md", _markdown(summary))
+        write_text(folder / "report.tex", _latex(summary))
+        write_text(folder / "report.csv", formats.csv_text(_scores(summary, runs)))
+        write_text(folder / "report.html", _html(summary, pictures))
+
+
+def _check_ours(folder: Path) -> None:
+    for name, beginning in _OURS.items():
+        path = folder / name
+        text = path.read_text("utf-8", errors="replace") if path.exists() else ""
+        if text and not re.match(beginning, text, re.DOTALL):
+            raise UserError(f"{path} is not a report that fc_tf wrote; move it, and run again")
 
 
 def _analyses(folder: Path) -> list[Picture]:
@@ -48,7 +72,7 @@ def _latex(summary: Summary) -> str:
 
 
 def _scores(summary: Summary, runs: list[Finished]) -> Iterator[tuple[object, ...]]:
-    yield "method", "targets", "domain", "seed", "trial", "select_by", "metric", "value"
+    yield _SCORES_HEADER
     for run in runs:
         variant, group, seed, trial, _ = run.key
         for metric, by_domain in run.scores().items():

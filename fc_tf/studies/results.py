@@ -8,10 +8,19 @@ from typing import Any
 
 from fc_tf.core.config import RunConfig
 from fc_tf.core.errors import UserError
+from fc_tf.core.files import naming_damage
 from fc_tf.core.run_folder import LATER_SETTINGS, RunFolder
 from fc_tf.core.settings import Settings, declared
 from fc_tf.methods.catalog import METHODS
-from fc_tf.studies.study import RESERVED_FOLDERS, RunKey, Study, differences, learns_loss
+from fc_tf.studies.same_data import check_same_data
+from fc_tf.studies.study import (
+    RESERVED_FOLDERS,
+    RunKey,
+    Study,
+    differences,
+    have_provenance,
+    learns_loss,
+)
 from fc_tf.studies.variants import BUILT_IN
 
 _GENERAL = declared(RunConfig)
@@ -104,7 +113,7 @@ def read_results(folder: Path) -> Results:
     runs: dict[RunKey, Finished] = {}
     for path in [*(path for path in asked if path in found), *others]:
         run = RunFolder(folder / path)
-        settings = {**LATER_SETTINGS, **run.read_settings(("target", "seed"))}
+        settings = {**LATER_SETTINGS, **run.read_settings("target", "seed")}
         key = asked.get(path) or _identify(path, settings)
         if key in runs:
             raise UserError(
@@ -112,7 +121,10 @@ def read_results(folder: Path) -> Results:
                 f"with seed {key.seed}; move one out of the study"
             )
         runs[key] = Finished(key, run, settings, run.read_result("targets"))
+        with naming_damage(run.result):
+            runs[key].scores()
     _check_comparable(study, list(runs.values()))
+    check_same_data(study, {key: run.folder for key, run in runs.items()})
     return Results(folder, study, runs, [key for key in asked.values() if key not in runs])
 
 
@@ -127,6 +139,7 @@ def _identify(path: Path, settings: Settings) -> RunKey:
 
 def _check_comparable(study: Study | None, runs: list[Finished]) -> None:
     """A run must agree with the study's record, and with its variant's other runs."""
+    by_content = have_provenance([run.folder for run in runs])
     firsts: dict[tuple[str, int], Finished] = {}
     for run in runs:
         variant, free = run.key.variant, set(_FREE)
@@ -144,7 +157,7 @@ def _check_comparable(study: Study | None, runs: list[Finished]) -> None:
         references.setdefault(str(first.folder.path), first.settings)
         settings = {name: value for name, value in run.settings.items() if name not in free}
         for name, reference in references.items():
-            if changes := differences(reference, settings):
+            if changes := differences(reference, settings, by_content):
                 raise UserError(
                     f"{name} has other settings than {run.folder.path}: {changes}; "
                     "move one out of the study, or let sweep record it as a variant"

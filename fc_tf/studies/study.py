@@ -3,19 +3,27 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 
+from fc_tf.core.config import GROUPS
 from fc_tf.core.errors import UserError
-from fc_tf.core.files import read_json, write_json
-from fc_tf.core.run_folder import LATER_SETTINGS, folder_name
-from fc_tf.core.settings import Settings, changed
+from fc_tf.core.files import reading_json, write_json
+from fc_tf.core.run_folder import (
+    LATER_SETTINGS,
+    RunFolder,
+    check_complete,
+    folder_name,
+    other_paths,
+)
+from fc_tf.core.settings import Settings, changed, declared
 
 FORMAT = 1
+PER_RUN = ("target", "seed", "run_dir")
 RESERVED_FOLDERS = ("losses", "analyses")
 
 
@@ -57,11 +65,12 @@ class Study:
         path = folder / "study.json"
         if not path.exists():
             return None
-        content = read_json(path, FORMAT)
-        try:
-            return cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
-        except KeyError as error:
-            raise UserError(f"{path} is damaged: it lacks {error}") from None
+        with reading_json(path, FORMAT) as content:
+            study = cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
+            check_complete(study.settings, declared(*GROUPS), but=PER_RUN)
+            for key in study.runs():
+                study.settings_of(key.variant)
+        return study
 
     def record(self, folder: Path) -> None:
         """Adds this study to the one in `folder`, which other shards may be doing too."""
@@ -74,13 +83,15 @@ class Study:
 
     def extended(self, new: "Study", folder: Path) -> "Study":
         """Both studies as one. Refuses a `new` whose runs could not be compared with these."""
-        if changes := differences({**LATER_SETTINGS, **self._shared()}, new._shared()):
+        finished = (RunFolder(folder / key.path) for key in self.runs())
+        by_content = have_provenance([run for run in finished if run.result.exists()])
+        if changes := differences({**LATER_SETTINGS, **self._shared()}, new._shared(), by_content):
             raise UserError(
                 f"{folder} holds a study with other settings: {changes}; give another --study_dir"
             )
         for name in self.variants.keys() & new.variants.keys():
             stored = {**LATER_SETTINGS, **self.settings_of(name)}
-            if changes := differences(stored, new.settings_of(name)):
+            if changes := differences(stored, new.settings_of(name), by_content):
                 raise UserError(
                     f"{folder} holds {name!r} with other settings: {changes}; "
                     "give the variant another name, or give another --study_dir"
@@ -119,10 +130,18 @@ class Study:
         return {name: getattr(self, name) for name in design} | self.settings
 
 
-def differences(old: Settings, new: Settings) -> str:
-    """Names the settings that differ, other than paths that have only moved."""
-    kept = {k: v for k, v in new.items() if not (k in old and _has_moved(k, old[k], v))}
-    return changed(old, kept)
+def differences(old: Settings, new: Settings, by_content: bool) -> str:
+    """Names the settings that differ, other than paths that have only moved.
+
+    `by_content` lets any path pass, since what it holds will be compared.
+    """
+    paths = other_paths(old, new)
+    moved = {name for name in paths if by_content or _may_have_moved(old[name], new[name])}
+    return changed(old, {name: value for name, value in new.items() if name not in moved})
+
+
+def have_provenance(runs: Sequence[RunFolder]) -> bool:
+    return bool(runs) and all(run.provenance.exists() for run in runs)
 
 
 def learns_loss(settings: Settings) -> bool:
@@ -131,14 +150,6 @@ def learns_loss(settings: Settings) -> bool:
     return loss == "learned" or (loss, settings.get("dataset")) == ("itl", "rotated_mnist")
 
 
-def _is_path(name: str, value: Any) -> bool:
-    if name in ("weights", "loss"):
-        return bool(value) and not value.isidentifier()
-    return name in ("data_dir", "init_from") and bool(value)
-
-
-def _has_moved(name: str, old: Any, new: Any) -> bool:
+def _may_have_moved(old: str, new: str) -> bool:
     """Studies travel between machines, so two paths count as two things only if both exist."""
-    if not (_is_path(name, old) and _is_path(name, new)):
-        return False
     return not (os.path.exists(old) and os.path.exists(new)) or os.path.samefile(old, new)

@@ -1,5 +1,6 @@
 """Every number in a report, as report.json holds it."""
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import asdict
 from statistics import fmean, median
@@ -60,10 +61,16 @@ def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary
         "search": _search(results, runs) if results.searched else {},
         "finished": len(results.runs),
         "missing": [key._asdict() for key in results.missing],
-        "warnings": sorted({text for run in runs for text in run.result.get("warnings", ())}),
+        "warnings": _warnings(runs),
         "settings": study.settings if study else {},
         "variants": study.variants if study else {},
     }
+
+
+def _warnings(runs: list[Finished]) -> list[str]:
+    """Every run's first, then every run's second: a run lists the gravest first."""
+    by_place = itertools.zip_longest(*(run.result.get("warnings", ()) for run in runs))
+    return list(dict.fromkeys(text for texts in by_place for text in texts if text))
 
 
 def _cells(runs: list[Finished], single_source: bool) -> dict[str, Cells]:

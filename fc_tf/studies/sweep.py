@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import shlex
-import signal
 import sys
 import time
 import traceback
@@ -12,10 +11,9 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 import fc_tf
 from fc_tf.core.errors import Interrupted, RunFailed, UserError
+from fc_tf.core.progress import progress_bar
 from fc_tf.core.run_folder import FolderBusy, RunFolder
 from fc_tf.core.settings import Settings, as_flag
 from fc_tf.runs import train as experiment
@@ -66,13 +64,10 @@ def commands(runs: list[Run]) -> list[str]:
 
 def execute(runs: list[Run], jobs: int, finished: int) -> None:
     """Does the runs, going on past those that fail, and raises at the end if any did."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         outcomes = _gather(_sharing_cores(runs, min(jobs, len(runs))), jobs, finished)
     except KeyboardInterrupt:
         raise Interrupted("run the same command again to go on") from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     if busy := sum(outcome.is_busy for outcome in outcomes.values()):
         log.info("left %d runs to the processes that are working on them", busy)
     failures = [f"\n  {key.path}: {end.error}" for key, end in outcomes.items() if end.error]
@@ -107,27 +102,22 @@ def _sharing_cores(runs: list[Run], jobs: int) -> list[Run]:
 
 def _gather(runs: list[Run], jobs: int, finished: int) -> dict[RunKey, Outcome]:
     outcomes: dict[RunKey, Outcome] = {}
-    warned: set[str] = set()
-    bar = tqdm(total=finished + len(runs), initial=finished, unit="run", smoothing=0)
+    bar = progress_bar(total=finished + len(runs), initial=finished, unit="run", smoothing=0)
     with bar, closing(run_in_workers(_attempt, runs, jobs)) as ended:
         for run, outcome in ended:
             if isinstance(outcome, WorkerDied):
                 outcome = Outcome(f"its process died with status {outcome.exit_code}")
             outcomes[run.key] = outcome
             problems = [f"{run.key.path} failed"] if outcome.error else outcome.warnings
-            for problem in problems:
-                if problem not in warned:
-                    warned.add(problem)
-                    bar.write(f"warning: {problem}", file=sys.stderr)
+            with bar.external_write_mode(sys.stderr):
+                for problem in problems:
+                    log.warning("%s", problem)
             bar.update()
     return outcomes
 
 
 def _attempt(run: Run) -> Outcome:
-    """Runs in a worker."""
-    # The parent prints each of the results' warnings once, not once a run.
-    logger = logging.getLogger("fc_tf")
-    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    """Runs in a worker, which prints nothing: the parent shows the result's warnings."""
     try:
         config = make_config(run.settings)
         search = run.loss_search
@@ -137,7 +127,7 @@ def _attempt(run: Run) -> Outcome:
         return Outcome(is_busy=True)
     except (UserError, RunFailed, OSError) as error:
         return Outcome(str(error))
-    except (Interrupted, KeyboardInterrupt):
+    except KeyboardInterrupt:
         return Outcome("interrupted")
     except Exception as error:
         traceback.print_exc()

@@ -20,6 +20,7 @@ _SELECTION = {
     "leave_one_source_out": "by accuracy on sources left out in turn",
     "oracle": "by an oracle that looks at the target, so these figures overstate accuracy",
 }
+_MOST_WARNINGS = 8
 _ABSENT = "-"
 
 
@@ -87,6 +88,9 @@ def notes(summary: Summary) -> list[str]:
     if summary["trials"] > 1:
         rule = _SELECTION[summary["select_by"]]
         lines.append(f"The best of {summary['trials']} trials is chosen {rule}.")
+    lines += (f"Warning: {text}." for text in summary["warnings"][:_MOST_WARNINGS])
+    if more := summary["warnings"][_MOST_WARNINGS:]:
+        lines.append(f'{len(more)} more are in the report, under "Warnings from the runs".')
     return lines
 
 

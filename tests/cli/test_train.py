@@ -53,6 +53,8 @@ MISTAKES = {
     "--init_from=nowhere": "finished run",
     "--lr_drop_steps=5": "--lr_drop_factors",
     "--flagfile=rotated_mnist --data_dir=.": "--dataset=folder",
+    "--run_dir=gs://bucket/run": "--run_dir=gs://bucket/run is a URL",
+    "--data_dir=s3://bucket/data": "is a URL",
     "trian": "'train'",
 }
 
@@ -114,7 +116,9 @@ def test_a_run_fills_its_folder_and_is_not_run_or_overwritten_again(tmp_path, ca
     summary, result = capsys.readouterr().out, folder.read_result()
     assert f"tensorboard --logdir {folder.tensorboard}" in summary
     assert min(result["targets"]["M0"][k] for k in ("accuracy", "unseen_accuracy", "svm")) > 0.4
-    assert any("gradient has vanished" in warning for warning in result["warnings"])
+    worst = min(result["targets"]["M0"]["per_class"].items(), key=lambda item: item[1])
+    assert "balanced" in summary and "majority rate 10.0%" in summary
+    assert f"{worst[0]} {worst[1]:.0%}, most often taken for" in summary
     assert keras.saving.load_model(folder.extractor)(np.zeros((1, 28, 28, 1))).shape == (1, 128)
     with zipfile.ZipFile(folder.extractor) as archive:
         assert b"fc_tf" not in archive.read("config.json")
@@ -225,7 +229,8 @@ def test_too_few_images_to_validate_on_are_refused_and_free_the_folder(tmp_path,
 def test_a_short_run_says_what_it_cannot_use(tmp_path, capsys):
     command = [*QUICK, "--method=agg", "--steps=2", "--selection=source_validation"]
     assert execute([*command, f"--run_dir={tmp_path}"]) == 0
-    said = capsys.readouterr().err
+    summary, said = capsys.readouterr()
+    assert "validation on the sources does not predict" in summary
     assert "draw 16 of the 4500 training images" in said and "lower --eval_every" in said
 
 

@@ -128,3 +128,12 @@ def test_half_precision_meta_gradient_is_close_to_float32(policy):
     full, half = meta_gradient("float32"), meta_gradient(policy)
     assert half @ full / np.linalg.norm(half) / np.linalg.norm(full) > 0.98
     assert np.linalg.norm(half) / np.linalg.norm(full) == pytest.approx(1, abs=0.1)
+
+
+def test_it_warns_if_the_critic_ended_switched_off_and_only_then():
+    method = toy.engine().method
+    alive = {"loss/auxiliary": 0.5, "gradient/auxiliary_to_supervised": 0.1}
+    for tag in alive:
+        dead = {**alive, tag: 1e-9}
+        assert "vanished" in method.warnings([alive] * 5 + [dead] * 5)[0]
+        assert not method.warnings([dead] * 5 + [alive] * 5)

@@ -1,47 +1,38 @@
-"""Folders from earlier versions. The studies in benchmarks/results serve as samples."""
+"""A setting that is added later leaves stored runs and studies what they were."""
 
 import json
-import shutil
 from pathlib import Path
 
-import pytest
+from release.make_fixtures import STUDY
 
 from fc_tf import make_config
 from fc_tf.cli import execute
 from fc_tf.core.run_folder import LATER_SETTINGS, RunFolder
+from fc_tf.core.settings import as_flag
 from fc_tf.runs.train import run_folder
-from fc_tf.studies.results import read_results
 
-RESULTS = Path(__file__).parents[2] / "benchmarks" / "results"
-OLD_RUN = "feature_critic/M0/seed0"
+OLD_RUN = RunFolder(Path("study/agg/M0/seed0"))
 
 
-def test_a_new_setting_is_listed_and_keeps_the_default_folders_name():
-    stored = RunFolder(RESULTS / "fast" / OLD_RUN).read_settings()
-    assert make_config().flat().keys() - stored.keys() == LATER_SETTINGS.keys()
-    assert run_folder(make_config()).path.name == "rotated_mnist-feature_critic-M0-22b1f1"
+def test_a_new_setting_is_listed_and_keeps_the_default_folders_name(answers):
+    released = {flag[2:].partition("=")[0] for flag in answers["flags"]["train"]}
+    assert make_config().flat().keys() - released <= LATER_SETTINGS.keys()
+    assert run_folder(make_config()).path.name == answers["default_folder"]
     assert run_folder(make_config(lr_schedule="cosine")) != run_folder(make_config())
 
 
-@pytest.mark.parametrize("flag", ["--lr_schedule=cosine", "--pretrain_share=0.5"])
-def test_old_runs_are_not_taken_for_runs_with_a_later_setting(flag, tmp_path, capsys):
-    study = shutil.copytree(RESULTS / "fast", tmp_path / "study")
-    sweep = ["sweep", f"--study_dir={study}", "--methods=feature_critic", "--seeds=0", "--noexport"]
-    for command in (sweep, [f"--run_dir={study / OLD_RUN}", "--noexport"]):
+def test_old_runs_are_not_taken_for_runs_with_a_later_setting(capsys):
+    settings = OLD_RUN.read_settings()
+    train = [as_flag(*item) for item in settings.items()] + [f"--run_dir={OLD_RUN.path}"]
+    for path in (Path("study/study.json"), *Path("study").rglob("config.json")):
+        content = json.loads(path.read_text())
+        del content.get("settings", content)["lr_schedule"]
+        path.write_text(json.dumps(content))
+    for command in ([*STUDY.split(), "--methods=agg", "--seeds=0"], train):
         assert execute(command) == 0
-        assert execute([*command, flag]) == 2
-        assert flag.partition("=")[0] in capsys.readouterr().err
+        assert execute([*command, "--lr_schedule=cosine"]) == 2
+        assert "--lr_schedule" in capsys.readouterr().err
 
-    name, value = flag.removeprefix("--").split("=")
-    config = RunFolder(study / OLD_RUN).config
-    config.write_text(json.dumps({**json.loads(config.read_text()), name: value}))
-    assert execute(["report", f"--study_dir={study}"]) == 2
-    assert f"--{name}" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    "record", sorted(RESULTS.glob("*/study.json")), ids=lambda p: p.parent.name
-)
-def test_every_committed_study_is_whole(record):
-    results = read_results(record.parent)
-    assert results.runs and not results.missing
+    OLD_RUN.write_settings({**settings, "lr_schedule": "cosine"})
+    assert execute(["report", "--study_dir=study"]) == 2
+    assert "--lr_schedule" in capsys.readouterr().err

@@ -179,3 +179,12 @@ def test_a_run_is_never_counted_twice(fake_study, capsys):
 def test_a_folder_that_is_no_study(tmp_path, capsys):
     assert execute(["report", f"--study_dir={tmp_path}"]) == 2
     assert "holds no study" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", ["md", "html", "json", "csv", "tex"])
+def test_a_report_of_the_users_own_is_kept(suffix, fake_study, capsys):
+    folder = fake_study(lambda key: 0.5)
+    (folder / f"report.{suffix}").write_text("# Study: my own notes\n")
+    assert execute(["report", f"--study_dir={folder}"]) == 2
+    assert f"report.{suffix} is not a report that fc_tf wrote" in capsys.readouterr().err
+    assert [path.read_text() for path in folder.glob("report.*")] == ["# Study: my own notes\n"]
