@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from fc_tf.core.errors import UserError
-from fc_tf.data.images import find_images, images_in, subfolders
+from fc_tf.data.walk import find_images, scan, subfolders
 from fc_tf.inference.description import is_export
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def labelled_images(images: str) -> dict[Path, str]:
     inside = [path for path in paths if path != root and path.parent != root]
     if not inside:
         raise UserError(f"{root} has no class folders; {layout}")
-    if not any(any(images_in(folder)) for folder in subfolders(root)):
+    if not any(folder.images for folder in scan(root).children):
         raise UserError(f"{root} is too high: try {inside[0].parent.parent}; {layout}")
     folders = {path: path.relative_to(root).parts[0] for path in inside}
     filled = set(folders.values())

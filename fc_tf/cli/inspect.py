@@ -1,9 +1,12 @@
-"""Lists domains, classes, counts and unreadable files, without training."""
+"""Lists domains, classes, counts and unreadable files, and audits them, without training."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from fc_tf.core.config import DataConfig
-from fc_tf.core.settings import Settings
+from fc_tf.core.errors import UserError
+from fc_tf.core.outputs import Output
+from fc_tf.core.settings import Settings, setting
 from fc_tf.runs.resolve import make_config
 
 RUN_GROUPS = (DataConfig,)
@@ -11,12 +14,28 @@ RUN_GROUPS = (DataConfig,)
 
 @dataclass(frozen=True)
 class Options:
-    pass
+    out: str = setting("", "a .csv file with a row for each image, or an .html page with pictures")
+    overwrite: bool = setting(False, "whether to replace --out if it exists")
 
 
 def run(options: Options, settings: Settings) -> None:
-    from fc_tf.data.inventory import describe
+    from fc_tf.data.audit.inventory import describe, take_inventory
+    from fc_tf.data.audit.page import write_page
+    from fc_tf.data.audit.sheet import write_sheet
 
     # Nothing is resized here, so no backbone should object to the size.
     config = make_config({name: value for name, value in settings.items() if name != "image_size"})
-    print("\n".join(describe(config)))
+    write = {".csv": write_sheet, ".html": write_page}.get(Path(options.out).suffix.lower())
+    if options.out and not write:
+        raise UserError(f"--out={options.out} must end in .csv or .html")
+    inputs = [config.data_dir, config.class_names]
+    if write:
+        Output.file(options.out, options.overwrite, inputs)
+
+    inventory = take_inventory(config)
+    print("\n".join(describe(inventory)))
+    if write:
+        inputs += [str(file) for d in inventory.survey.domains for file in d.domain.label_files]
+        with Output.file(options.out, options.overwrite, inputs).writing() as scratch:
+            write(inventory, scratch)
+        print(f"\nWrote {options.out}")

@@ -28,11 +28,25 @@ BACKBONES = ("lenet", "resnet18", "resnet50", "alexnet", "dinov2_small")
 
 
 @dataclass(frozen=True)
-class DataConfig:
+class ReadingConfig:
+    """How to read folders and label files that are ambiguous"""
+
+    layout: str = setting("", "the folders' levels, as in domain/*/class")
+    path_column: str = setting("", "a label file's column of images")
+    label_column: str = setting("", "a label file's column of labels")
+    domain_column: str = setting("", "a label file's column of domains, or none")
+    class_names: str = setting("", "a file of names for classes that are only numbered")
+    match_classes: str = setting(
+        "loose", "loose ignores case and spacing in class names", choices=("loose", "exact")
+    )
+
+
+@dataclass(frozen=True)
+class DataConfig(ReadingConfig):
     """Data"""
 
     dataset: str = setting("rotated_mnist", "the kind of data", choices=DATASETS)
-    data_dir: str = setting("", "the data's folder, or the manifest's CSV file")
+    data_dir: str = setting("", "the data's folder, or its label file")
     target: tuple[str, ...] = setting((), "held-out domains; none trains on all")
     sources: tuple[str, ...] = setting((), "domains to train on, if not all the others")
     heads: str = setting(

@@ -20,7 +20,12 @@ from fc_tf.core.presets import flag_file
 from fc_tf.core.settings import Settings, changed, declared
 
 FORMAT = 1
-LATER_SETTINGS: Settings = {"lr_schedule": "constant", "pretrain_share": 0.0}
+LATER_SETTINGS: Settings = {
+    "lr_schedule": "constant",
+    "pretrain_share": 0.0,
+    **dict.fromkeys(("layout", "path_column", "label_column", "domain_column", "class_names"), ""),
+    "match_classes": "loose",
+}
 """Those that a stored run or study may lack, each with the value under which it then ran."""
 
 Record = dict[str, float]

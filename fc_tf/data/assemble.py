@@ -1,62 +1,22 @@
 """From listed domains to labelled splits of their cached images."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
 from fc_tf.data.benchmark import Benchmark, Source, Split, Target
-from fc_tf.data.cache import Findings, Store, open_store
-from fc_tf.data.classes import name_key, spellings
-from fc_tf.data.domain import Domain, Example, some
-from fc_tf.data.fingerprint import Fingerprint
-from fc_tf.data.preprocess import Preprocess
+from fc_tf.data.cache import Store, open_store
+from fc_tf.data.decoded import Decoded, Survey
+from fc_tf.data.domain import EVERY_SPLIT, Domain, counted, some
+from fc_tf.data.preprocess import WINDOW_SAMPLE, Preprocess
 from fc_tf.data.splits import hold_out, subsample
 
 logger = logging.getLogger(__name__)
 
 PROBE_TEST_FRACTION = 0.5
-_EVERY_SPLIT = ("train", "val", "test")
-
-
-@dataclass(frozen=True)
-class Decoded:
-    domain: Domain
-    examples: list[Example]
-    findings: Findings
-
-    def readable(self, *splits: str) -> Iterator[tuple[int, Example]]:
-        """The positions and examples of these splits, or of all."""
-        for row, example in enumerate(self.examples):
-            if example.split in (splits or _EVERY_SPLIT) and row not in self.findings.broken:
-                yield row, example
-
-    def labels(self, *splits: str) -> set[str]:
-        return {example.label for _, example in self.readable(*splits)}
-
-    def fingerprint(self) -> Fingerprint:
-        digests = self.findings.digests
-        return Fingerprint.of((int(digests[row]), e.label, e.split) for row, e in self.readable())
-
-    def unreadable(self) -> list[str]:
-        return [f"{self.examples[row].path}: {why}" for row, why in self.findings.broken.items()]
-
-    def notes(self, head: Mapping[str, str] | None) -> list[str]:
-        """What is amiss, apart from the unreadable files."""
-        notes, name = list(self.domain.notes), self.domain.name
-        labels = self.domain.classes() | {example.label for example in self.examples}
-        listed, present, trained = (
-            set(_names(these, head).values())
-            for these in (labels, self.labels(), self.labels("train"))
-        )
-        if empty := sorted(listed - present):
-            notes.append(f"{name} has no readable image of {some(empty)}")
-        if trained and (untrained := sorted(present - trained)):
-            notes.append(f"{name} has no training image of {some(untrained)}")
-        return notes
 
 
 def assemble(
@@ -66,64 +26,35 @@ def assemble(
     shared: bool,
     preprocess: Preprocess | None,
 ) -> Benchmark:
-    preprocess = preprocess or Preprocess(config.image_size)
+    preprocess = preprocess or _fitted(config.image_size, sources)
     opened_sources = [_open(config, domain, preprocess) for domain in sources]
     opened_targets = [_open(config, domain, preprocess) for domain in targets]
-    decoded_sources = [decoded for decoded, _ in opened_sources]
-    decoded_targets = [decoded for decoded, _ in opened_targets]
-    head = shared_classes(decoded_sources) if shared else None
-    warnings = list(leaks(decoded_sources, decoded_targets))
-    for decoded in (*decoded_sources, *decoded_targets):
-        warnings += [f"skipped {problem}" for problem in decoded.unreadable()]
-        warnings += decoded.notes(head)
-    _warn(warnings)
+    survey = Survey(
+        [decoded for decoded, _ in opened_sources],
+        [decoded for decoded, _ in opened_targets],
+        shared,
+        config.match_classes == "exact",
+    )
+    warnings = _warnings(survey)
     return Benchmark(
-        tuple(_source(config, *opened, head) for opened in opened_sources),
-        tuple(_target(config, *opened, head, preprocess) for opened in opened_targets),
+        tuple(_source(config, survey, *opened) for opened in opened_sources),
+        tuple(_target(config, survey, *opened, preprocess) for opened in opened_targets),
         shared,
         preprocess,
-        tuple(warnings),
+        warnings,
     )
 
 
-def assemble_target(config: DataConfig, domain: Domain, preprocess: Preprocess) -> Target:
-    """A target on its own, with no head to name its classes."""
-    decoded, store = _open(config, domain, preprocess)
-    _warn([*(f"skipped {problem}" for problem in decoded.unreadable()), *decoded.notes(None)])
-    return _target(config, decoded, store, None, preprocess)
-
-
-def shared_classes(sources: Iterable[Decoded]) -> dict[str, str]:
-    """The shared head's class for each `name_key`. Targets have no say in it."""
-    return spellings(
-        example.label for source in sources for _, example in source.readable("train", "val")
-    )
-
-
-def new_classes(target: Decoded, head: Mapping[str, str]) -> list[str]:
-    return sorted(label for label in target.labels() if name_key(label) not in head)
-
-
-def leaks(sources: Sequence[Decoded], targets: Sequence[Decoded]) -> Iterator[str]:
-    """Names the images that a target has in common with what a source trains or validates on."""
-    for target in targets:
-        paths = {target.findings.digests[row]: example.path for row, example in target.readable()}
-        for source in sources:
-            pairs = [
-                f"{example.path} = {paths[digest]}"
-                for row, example in source.readable("train", "val")
-                if (digest := source.findings.digests[row]) in paths
-            ]
-            if pairs:
-                yield (
-                    f"the source {source.domain.name} and the target {target.domain.name} have "
-                    f"identical images, which flatters the target's scores: {some(pairs, 3)}"
-                )
+def _fitted(size: int, sources: Sequence[Domain]) -> Preprocess:
+    each = max(WINDOW_SAMPLE // max(len(sources), 1), 1)
+    sample = [image for domain in sources for image in domain.training_sample(each)]
+    return Preprocess(size).fitted_to(sample)
 
 
 def _open(config: DataConfig, domain: Domain, preprocess: Preprocess) -> tuple[Decoded, Store]:
+    domain = domain if preprocess.corrected else domain.as_released()
     examples = domain.examples()
-    store = open_store(domain, len(examples), preprocess.size, config.cache_root)
+    store = open_store(domain, len(examples), preprocess, config.cache_root)
     decoded = Decoded(domain, examples, store.findings)
     if not decoded.labels():
         cause = some(decoded.unreadable(), 1) or "none is labelled"
@@ -131,11 +62,24 @@ def _open(config: DataConfig, domain: Domain, preprocess: Preprocess) -> tuple[D
     return decoded, store
 
 
-def _source(
-    config: DataConfig, decoded: Decoded, store: Store, head: Mapping[str, str] | None
-) -> Source:
-    names = _names(decoded.labels("train", "val"), head)
-    classes = tuple(sorted((head or names).values()))
+def _warnings(survey: Survey) -> tuple[str, ...]:
+    """Logs them too. The log names every unreadable file, and the warnings the first few."""
+    skipped = []
+    for decoded in survey.domains:
+        if unreadable := decoded.unreadable():
+            count = counted(len(unreadable), "unreadable image")
+            skipped.append(f"skipped {count} of {decoded.domain.name}: {some(unreadable, 3)}")
+        for problem in unreadable:
+            logger.warning("skipped %s", problem)
+    serious = [problem.message for problem in survey.problems() if problem.is_serious]
+    for message in serious:
+        logger.warning("%s", message)
+    return (*skipped, *serious)
+
+
+def _source(config: DataConfig, survey: Survey, decoded: Decoded, store: Store) -> Source:
+    names = survey.names(decoded)
+    classes = survey.head.classes if survey.head else tuple(sorted(decoded.labels("train", "val")))
     training = ("train", "val") if decoded.domain.trains_on_val else ("train",)
     train = _split(decoded, store, names, classes, training)
     if not train:
@@ -151,41 +95,28 @@ def _source(
 
 
 def _target(
-    config: DataConfig,
-    decoded: Decoded,
-    store: Store,
-    head: Mapping[str, str] | None,
-    preprocess: Preprocess,
+    config: DataConfig, survey: Survey, decoded: Decoded, store: Store, preprocess: Preprocess
 ) -> Target:
-    name = decoded.domain.name
-    if head and (new := new_classes(decoded, head)):
-        logger.info("%s has classes that no source has (%s): it gets probes only", name, some(new))
-        head = None
-    names = _names(decoded.labels(), head)
-    classes = tuple(sorted(set(names.values())))
-    parts = (_split(decoded, store, names, classes, (split,)) for split in _EVERY_SPLIT)
+    domain, names = decoded.domain, survey.names(decoded)
+    known = survey.is_named_by_head(decoded)
+    if survey.shared and not known:
+        new = some(survey.unknown(decoded))
+        logger.info("%s has classes that no source has (%s): it gets probes only", domain.name, new)
+    classes = tuple(sorted({names[label] for label in decoded.labels()}))
+    parts = (_split(decoded, store, names, classes, (split,)) for split in EVERY_SPLIT)
     probe_train, *held = (part for part in parts if part)
     if held:
         test = probe_test = held[-1]
     else:
         test = probe_train
         probe_train, probe_test = hold_out(test, PROBE_TEST_FRACTION, config.seed)
-    if decoded.domain.scored_whole:
-        test = _split(decoded, store, names, classes, _EVERY_SPLIT)
+    if domain.scored_whole:
+        test = _split(decoded, store, names, classes, EVERY_SPLIT)
     unseen = None
-    if decoded.domain.unseen:
-        unseen = _split(
-            *_open(config, decoded.domain.unseen, preprocess), names, classes, _EVERY_SPLIT
-        )
-    known = head is not None
-    return Target(
-        name, classes, test, probe_train, probe_test, known, unseen, decoded.fingerprint()
-    )
-
-
-def _names(labels: Iterable[str], head: Mapping[str, str] | None) -> dict[str, str]:
-    """The class of each label. Without a shared head case matters: `A` and `a` may be glyphs."""
-    return {label: head.get(name_key(label), label) if head else label for label in labels}
+    if domain.unseen:
+        unseen = _split(*_open(config, domain.unseen, preprocess), names, classes, EVERY_SPLIT)
+    fingerprint = decoded.fingerprint()
+    return Target(domain.name, classes, test, probe_train, probe_test, known, unseen, fingerprint)
 
 
 def _split(
@@ -199,8 +130,3 @@ def _split(
     rows = np.fromiter((row for row, _ in decoded.readable(*splits)), np.int64)
     labels = np.fromiter((position[names[decoded.examples[row].label]] for row in rows), np.int32)
     return Split(store.pixels, rows, labels, store.key)
-
-
-def _warn(notes: Iterable[str]) -> None:
-    for note in notes:
-        logger.warning("%s", note)

@@ -12,15 +12,20 @@ from pathlib import Path
 import filelock
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from fc_tf.core.atomic import replacing
 from fc_tf.core.errors import UserError
-from fc_tf.core.files import replacing, write_json
-from fc_tf.data.domain import Domain, GeneratedDomain
-from fc_tf.data.images import Pixels, UnreadableImage, decode_all, resizer
+from fc_tf.core.files import write_json
+from fc_tf.core.progress import progress_bar
+from fc_tf.data.audit.copies import SIDE, THUMBNAIL_SHAPE, thumbnail
+from fc_tf.data.domain import Domain, FileDomain, GeneratedDomain
+from fc_tf.data.fingerprint import digest
+from fc_tf.data.images import ImageInput, Pixels, UnreadableImage, read_all, resizer
+from fc_tf.data.preprocess import Preprocess
 
-FORMAT = 1
+FORMAT = 2
 """Part of every key, so raise it when decoding or resizing changes."""
+_RELEASED_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,9 @@ class Findings:
     """What decoding tells of a domain's examples, whatever the image size."""
 
     digests: NDArray[np.uint64]
-    """Equal for examples with the same pixels."""
+    """Equal for examples with the same content."""
+    thumbnails: Pixels | None
+    """For the audit. A generated domain needs none."""
     broken: dict[int, str]
     """Why each unreadable example is so, by position."""
 
@@ -43,95 +50,123 @@ class Store:
 
 def examine(domain: Domain, count: int) -> Findings:
     """Decodes the `count` examples and keeps no pixels. Needs no TensorFlow."""
-    return _decode(domain, count, lambda pixels: pixels[:0].copy(), lambda _: None)
+    if isinstance(domain, GeneratedDomain):
+        return _known_by_digests(domain.generate())
+    return _decode(
+        domain, count, Preprocess(SIDE), lambda pixels: pixels[:0].copy(), lambda _: None
+    )
 
 
-def open_store(domain: Domain, count: int, size: int, cache_root: Path) -> Store:
+def open_store(domain: Domain, count: int, preprocess: Preprocess, cache_root: Path) -> Store:
     """Maps the domain's array, after building it if any of its files has changed."""
+    size = preprocess.size
     if isinstance(domain, GeneratedDomain):
         return _generate(domain, size)
-    key = _hash(chain([f"{FORMAT} {size} {count}"], map(_fingerprint, domain.files())))
-    folder = cache_root / "images" / f"{_hash([domain.origin])}-{size}"
+    # Runs with other sources have other windows, and must not replace each other's arrays.
+    window = [repr(preprocess.window)] if preprocess.window else []
+    version = FORMAT if preprocess.corrected else _RELEASED_FORMAT
+    key = _hash(chain([f"{version} {size} {count}"], window, map(_status, domain.files())))
+    folder = cache_root / "images" / f"{_hash([domain.origin, *window])}-{size}"
     folder.mkdir(parents=True, exist_ok=True)
-    array, index = folder / f"{key}.npy", folder / f"{key}.json"
     with filelock.FileLock(folder.with_suffix(".lock")):
         try:
-            return _read(array, index, key)
-        except (OSError, ValueError, KeyError, EOFError):
+            store = _read(folder, key)
+            if not _has_healed(domain, store.findings, preprocess):
+                return store
+        except (OSError, ValueError, KeyError, TypeError, EOFError):
             pass  # Absent or damaged: either way it can be made again.
         for stale in folder.iterdir():
             stale.unlink()
-        findings = _write(domain, (count, size, size, 3), array)
-        content = {"digests": findings.digests.tobytes().hex(), "broken": findings.broken}
-        write_json(index, {"format": FORMAT, **content}, indent=None)
-        return _read(array, index, key)
+        _write(domain, count, preprocess, folder / key)
+        return _read(folder, key)
 
 
 def _generate(domain: GeneratedDomain, size: int) -> Store:
     pixels = domain.generate()
-    coloured = np.broadcast_to(pixels, (*pixels.shape[:3], 3)).copy()
-    digests = np.fromiter(map(digest, coloured), np.uint64)
+    findings = _known_by_digests(pixels)
     if pixels.shape[1:3] != (size, size):
         from fc_tf.data.resize import resize
 
         pixels = resize(pixels, size).numpy()
-    return Store(pixels, Findings(digests, {}), f"{domain.origin}-{size}")
+    return Store(pixels, findings, f"{domain.origin}-{size}")
 
 
-def _read(array: Path, index: Path, key: str) -> Store:
-    content = json.loads(index.read_bytes())
+def _known_by_digests(pixels: Pixels) -> Findings:
+    coloured = np.broadcast_to(pixels, (*pixels.shape[:3], 3))
+    return Findings(np.fromiter(map(digest, coloured), np.uint64), None, {})
+
+
+def _read(folder: Path, key: str) -> Store:
+    content = json.loads((folder / f"{key}.json").read_bytes())
     digests = np.frombuffer(bytes.fromhex(content["digests"]), np.uint64)
     broken = {int(position): reason for position, reason in content["broken"].items()}
-    return Store(np.load(array, mmap_mode="r"), Findings(digests, broken), key)
+    thumbnails = np.load(folder / f"{key}.thumbnails", mmap_mode="r")
+    pixels = np.load(folder / f"{key}.npy", mmap_mode="r")
+    return Store(pixels, Findings(digests, thumbnails, broken), key)
 
 
-def _write(domain: Domain, shape: tuple[int, int, int, int], array: Path) -> Findings:
+def _has_healed(domain: Domain, findings: Findings, preprocess: Preprocess) -> bool:
+    """A file may have failed through no fault of its own: a missing decoder, a lost connection."""
+    if not isinstance(domain, FileDomain):
+        return False
+    files = (domain.listed[position].path for position in findings.broken)
+    outcomes = read_all(files, lambda file: preprocess.read(file).digest)
+    return any(not isinstance(outcome, UnreadableImage) for outcome in outcomes)
+
+
+def _write(domain: Domain, count: int, preprocess: Preprocess, stem: Path) -> None:
     """Appends to a plain file: a full disk is then an error, where a mapped one would crash."""
-    needed, free = int(np.prod(shape)), shutil.disk_usage(array.parent).free
+    shape = (count, preprocess.size, preprocess.size, 3)
+    needed, free = int(np.prod(shape)), shutil.disk_usage(stem.parent).free
     if needed > free:
         raise UserError(
-            f"caching {domain.name} needs {needed / 1e9:.1f} GB, and {array.parent} has "
+            f"caching {domain.name} needs {needed / 1e9:.1f} GB, and {stem.parent} has "
             f"{free / 1e9:.1f} GB free; give another --cache_dir or a smaller --image_size"
         )
     black = np.zeros(shape[1:], np.uint8)
-    with replacing(array) as scratch, scratch.open("wb") as file:
+    with replacing(stem.with_suffix(".npy")) as scratch, scratch.open("wb") as file:
         header = {"descr": "|u1", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        return _decode(
+        findings = _decode(
             domain,
-            shape[0],
-            resizer(shape[1]),
+            count,
+            preprocess,
+            resizer(preprocess.size),
             lambda row: file.write((black if row is None else row).tobytes()),
         )
+    with replacing(stem.with_suffix(".thumbnails")) as scratch, scratch.open("wb") as file:
+        np.save(file, np.asarray(findings.thumbnails))
+    content = {"digests": findings.digests.tobytes().hex(), "broken": findings.broken}
+    write_json(stem.with_suffix(".json"), {"format": FORMAT, **content}, indent=None)
 
 
 def _decode(
     domain: Domain,
     count: int,
+    preprocess: Preprocess,
     shrink: Callable[[Pixels], Pixels],
     keep: Callable[[Pixels | None], object],
 ) -> Findings:
-    findings = Findings(np.zeros(count, np.uint64), {})
-    outcomes = decode_all(domain.images(), lambda pixels: (digest(pixels), shrink(pixels)))
-    with tqdm(outcomes, f"reading {domain.name}", count, leave=False, disable=None) as progress:
+    def work(file: ImageInput) -> tuple[int, Pixels, Pixels]:
+        picture = preprocess.read(file)
+        return picture.digest, thumbnail(picture.pixels), shrink(picture.pixels)
+
+    digests = np.zeros(count, np.uint64)
+    thumbnails = np.zeros((count, *THUMBNAIL_SHAPE), np.uint8)
+    broken = {}
+    outcomes = read_all(domain.images(), work)
+    with progress_bar(outcomes, f"reading {domain.name}", count) as progress:
         for position, outcome in enumerate(progress):
             if isinstance(outcome, UnreadableImage):
-                findings.broken[position] = outcome.reason
+                broken[position] = outcome.reason
                 keep(None)
             else:
-                findings.digests[position] = outcome[0]
-                keep(outcome[1])
-    return findings
+                digests[position], thumbnails[position], pixels = outcome
+                keep(pixels)
+    return Findings(digests, thumbnails, broken)
 
 
-def digest(pixels: Pixels) -> int:
-    hashed = hashlib.sha256(str(pixels.shape).encode())
-    hashed.update(pixels.data)
-    return int.from_bytes(hashed.digest()[:8])
-
-
-def _fingerprint(path: str) -> str:
-    """The mode is there so that a file is tried again once it may be read."""
+def _status(path: str) -> str:
     try:
         status = os.stat(path)
     except OSError:
@@ -140,7 +175,7 @@ def _fingerprint(path: str) -> str:
 
 
 def _hash(texts: Iterable[str]) -> str:
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     for text in texts:
-        digest.update(os.fsencode(text) + b"\0")
-    return digest.hexdigest()[:24]
+        hashed.update(os.fsencode(text) + b"\0")
+    return hashed.hexdigest()[:24]

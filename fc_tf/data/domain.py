@@ -1,20 +1,29 @@
 """A domain as its source lists it, before any image is decoded."""
 
+import functools
+import itertools
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fc_tf.core.errors import UserError
-from fc_tf.data.images import ImageInput, Pixels, subfolders
+from fc_tf.data.decoding.released import was_found
+from fc_tf.data.images import ImageInput, Pixels
+from fc_tf.data.preprocess import spread
+from fc_tf.data.walk import subfolders
 
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "crossval"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-"""What people call the splits, in lower case."""
+EVERY_SPLIT = ("train", "val", "test")
+
+
+class Row(NamedTuple):
+    image: ImageInput
+    label: str
+    domain: str = ""
+    """Empty where the images come from one unnamed source."""
+    split: str = "train"
 
 
 class Example(NamedTuple):
@@ -30,6 +39,11 @@ class Domain(ABC):
     """Where it comes from. A newer cache of the same origin replaces the older."""
     notes: list[str] = field(default_factory=list, kw_only=True)
     """Warnings to give when it is read."""
+    layout: str = field(default="", kw_only=True)
+    """How it was read, for the user."""
+    unlabelled: list[str] = field(default_factory=list, kw_only=True)
+    """The images found with it that have no label."""
+    label_files: list[Path] = field(default_factory=list, kw_only=True)
     scored_whole: bool = field(default=False, kw_only=True)
     """Whether, as a target, all its splits count towards the head's accuracy."""
     trains_on_val: bool = field(default=False, kw_only=True)
@@ -51,6 +65,27 @@ class Domain(ABC):
     @abstractmethod
     def files(self) -> Iterable[str]:
         """The files that the images come from."""
+
+    def labels(self) -> set[str]:
+        """Those of any split."""
+        return self.classes()
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Gives each label a new name."""
+        raise UserError(f"the classes of {self.name} cannot be renamed; drop --class_names")
+
+    def training_sample(self, most: int) -> list[ImageInput]:
+        pairs = zip(self.examples(), self.images(), strict=True)
+        return list(itertools.islice((image for e, image in pairs if e.split == "train"), most))
+
+    def as_released(self) -> "Domain":
+        """With the images that the first release found."""
+        return self
+
+    def leave_out(self, paths: Sequence[str], why: str) -> None:
+        if paths:
+            self.unlabelled += paths
+            self.notes.append(f"ignored {counted(len(paths))}, as {why}: {some(sorted(paths), 3)}")
 
 
 @dataclass
@@ -74,6 +109,20 @@ class FileDomain(Domain):
     def files(self) -> Iterator[str]:
         return (example.path for example in self.listed)
 
+    def labels(self) -> set[str]:
+        return {example.label for example in self.listed}
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        self.listed = [example._replace(label=names[example.label]) for example in self.listed]
+
+    def training_sample(self, most: int) -> list[ImageInput]:
+        return spread([example.path for example in self.listed if example.split == "train"], most)
+
+    def as_released(self) -> "FileDomain":
+        return replace(
+            self, listed=[e for e in self.listed if not os.path.exists(e.path) or was_found(e.path)]
+        )
+
 
 @dataclass
 class GeneratedDomain(Domain):
@@ -89,9 +138,19 @@ class GeneratedDomain(Domain):
     def files(self) -> list[str]:
         return []
 
+    def training_sample(self, most: int) -> list[ImageInput]:
+        return []  # It is 8-bit, so there is nothing to learn from one.
+
 
 Domains = Mapping[str, Callable[[], Domain]]
 """What a source finds: each domain's name, and how to list it if it is used."""
+FileDomains = dict[str, Callable[[], FileDomain]]
+
+
+def ready(domains: Iterable[FileDomain]) -> FileDomains:
+    """Of domains that are listed already."""
+    by_name = {domain.name: domain for domain in domains}
+    return {name: functools.partial(by_name.__getitem__, name) for name in by_name}
 
 
 def locate(data_dir: str, fits: Callable[[Path], bool]) -> Path | None:
@@ -107,6 +166,18 @@ def locate(data_dir: str, fits: Callable[[Path], bool]) -> Path | None:
 def missing(what: str, data_dir: str, obtain: str, layout: str) -> UserError:
     problem = f"{what} was not found in {data_dir}" if data_dir else f"{what} needs --data_dir"
     return UserError(f"{problem}; get it from {obtain}, and unpack it as {layout}")
+
+
+def counted(count: int, noun: str = "image") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With the bytes of a name that is not UTF-8 written out, as in `caf\\xe9`."""
+    try:
+        return os.fsencode(text).decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
 
 
 def some(names: Iterable[str], most: int = 5) -> str:

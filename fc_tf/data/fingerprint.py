@@ -5,9 +5,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 _SAMPLE = 64
 _SHARED = 0.1
 """The share of images above which two domains count as the same one, not as having a stray copy."""
+
+
+def digest(samples: NDArray[Any]) -> int:
+    """Of one image."""
+    hashed = hashlib.sha256(str(samples.shape).encode())
+    hashed.update(np.ascontiguousarray(samples).data)
+    return int.from_bytes(hashed.digest()[:8])
 
 
 @dataclass(frozen=True)

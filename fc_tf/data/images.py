@@ -1,41 +1,36 @@
-"""Finding image files, and decoding any of them to the same upright RGB pixels."""
+"""Decoding any image to the same upright 8-bit sRGB pixels."""
 
+import errno
 import functools
 import itertools
 import logging
 import os
-import warnings
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.quiet import load_tensorflow
-
-logger = logging.getLogger(__name__)
+from fc_tf.core.errors import RunFailed, UserError
+from fc_tf.core.guest import load_tensorflow
+from fc_tf.data.decoding import formats, released
+from fc_tf.data.decoding.colour import to_srgb
+from fc_tf.data.decoding.intensity import Deep, Window, to_8_bits
+from fc_tf.data.fingerprint import digest
 
 T = TypeVar("T")
 Pixels = NDArray[np.uint8]
-ImageFile = str | Path | IO[bytes]
-ImageInput = ImageFile | Image.Image | Pixels
+ImageInput = str | Path | IO[bytes] | Image.Image | NDArray[Any]
 
-MAX_PIXELS = 80_000_000
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
-# HEIC cannot be decoded. It is listed so that such photographs are named, not passed over.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
-    *(".avif", ".ppm", ".pgm", ".heic", ".heif"),
-)
-_JUNK = {"__macosx", "thumbs.db", "@eadir", "$recycle.bin", "lost+found"}
+LARGE_JPEG = 4_000_000
+"""Pixels above which a JPEG is decoded at a half, a quarter or an eighth of its size."""
 _THREADS = min(8, os.cpu_count() or 1)
-
-# Our limit is below Pillow's, so its warning would only repeat our refusal.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_OUT_OF_MEMORY = "ran out of memory while decoding images; free some, or scale the largest down"
 
 
 class UnreadableImage(UserError):
@@ -44,78 +39,83 @@ class UnreadableImage(UserError):
         self.reason = reason
 
 
-def find_images(path: Path) -> list[Path]:
-    """A file itself, or the images anywhere under a folder, sorted."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist")
-    return sorted(map(Path, walk_images(path))) if path.is_dir() else [path]
-
-
-def walk_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
-    """Follows links to folders, unless they lead back to one that is `above`."""
-    if (real := folder.resolve()) not in above:
-        yield from images_in(folder)
-        for child in subfolders(folder):
-            yield from walk_images(child, above | {real})
-
-
-def images_in(folder: Path) -> Iterator[str]:
-    """The images directly in a folder, known by their extension or else by their first bytes."""
-    for entry in _visible(folder):
-        if entry.name.lower().endswith(_SUFFIXES):
-            if not entry.is_dir():
-                yield entry.path
-        elif entry.is_file() and _starts_like_image(entry.path):
-            yield entry.path
-
-
-def subfolders(folder: Path) -> list[Path]:
-    return sorted(Path(entry.path) for entry in _visible(folder) if entry.is_dir())
+class Picture(NamedTuple):
+    pixels: Pixels
+    """uint8 [height, width, 3]"""
+    digest: int
+    """Of the image's content, whatever the size or window: what a `Fingerprint` is made of."""
 
 
 def decode(file: ImageInput) -> Pixels:
     """The first frame as uint8 [height, width, 3]: upright, and white where it is transparent."""
-    try:
-        if isinstance(file, np.ndarray):
-            file = Image.fromarray(file[..., 0] if file.shape[2:] == (1,) else file)
-        if isinstance(file, Image.Image):
-            return np.asarray(_as_rgb(ImageOps.exif_transpose(file)))
-        with Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return np.asarray(_as_rgb(ImageOps.exif_transpose(image)))
-    except Image.DecompressionBombError:
-        reason = f"over the limit of {MAX_PIXELS // 10**6} million pixels; scale it down"
-    except UnidentifiedImageError:
-        reason = "not an image in a known format; save it as JPEG or PNG"
-    except Exception as error:  # Pillow's decoders raise all sorts on damaged files.
-        reason = getattr(error, "strerror", None) or f"cannot be decoded: {error}"
-    raise UnreadableImage(file, reason)
+    return read(file).pixels
 
 
-def decode_all(
-    files: Iterable[ImageInput], then: Callable[[Pixels], T]
+def read(file: ImageInput, window: Window | None = None, least_side: int | None = None) -> Picture:
+    """With `least_side`, a large JPEG may come out smaller, but no side of it below that."""
+    with _opened(file) as source:
+        image = _load(source)
+        if isinstance(image, Deep):
+            return Picture(_render(image, window), digest(image.samples))
+        if image is source or image.format != "JPEG" or image.width * image.height <= LARGE_JPEG:
+            pixels = _upright_srgb(image)
+            return Picture(pixels, digest(pixels))
+        # Known by its smallest decoding, which is quick and the same for every `least_side`.
+        if least_side is None:
+            is_huge = image.width * image.height > formats.MAX_PIXELS
+            least_side = min(image.size) // (2 if is_huge else 1)
+        image.draft(None, (1, 1))
+        smallest = pixels = _upright_srgb(image)
+        if min(image.size) <= least_side:
+            again = _load(source)
+            assert isinstance(again, Image.Image)
+            again.draft(None, (least_side, least_side))
+            pixels = _upright_srgb(again)
+        return Picture(pixels, digest(smallest))
+
+
+def read_as_released(file: ImageInput) -> Picture:
+    with _opened(file) as source:
+        pixels = released.decode(source)
+        return Picture(pixels, digest(pixels))
+
+
+def read_deep(file: ImageInput) -> Deep | None:
+    """None for an 8-bit image, of which only the header is read."""
+    with _opened(file) as source:
+        image = _load(source)
+        return image if isinstance(image, Deep) else None
+
+
+def read_all(
+    files: Iterable[ImageInput], work: Callable[[ImageInput], T]
 ) -> Iterator[T | UnreadableImage]:
-    """`then(decode(file))` for each file in order, on several threads and a few at a time."""
+    """`work(file)` for each file in order, on several threads and a few at a time."""
 
     def attempt(file: ImageInput) -> T | UnreadableImage:
         try:
-            return then(decode(file))
+            return work(file)
         except UnreadableImage as error:
             return error
+        except MemoryError:
+            raise RunFailed(_OUT_OF_MEMORY) from None
 
     remaining = iter(files)
     with ThreadPoolExecutor(_THREADS) as pool:
         while chunk := list(itertools.islice(remaining, 8 * _THREADS)):
-            yield from pool.map(attempt, chunk)
+            try:
+                outcomes = pool.map(attempt, chunk)
+            except RuntimeError:  # There was no room for a thread's stack.
+                raise RunFailed(_OUT_OF_MEMORY) from None
+            yield from outcomes
 
 
 def load_images(paths: Iterable[Path], size: int) -> Iterator[tuple[Path, Pixels]]:
     """Each image as uint8 [size, size, 3]. Broken files are named and skipped."""
-    paths = list(paths)
-    for path, outcome in zip(paths, decode_all(paths, resizer(size)), strict=True):
+    paths, resize = list(paths), resizer(size)
+    for path, outcome in zip(paths, read_all(paths, lambda p: resize(decode(p))), strict=True):
         if isinstance(outcome, UnreadableImage):
-            logger.warning("skipped %s", outcome)
+            logging.getLogger(__name__).warning("skipped %s", outcome)
         else:
             yield path, outcome
 
@@ -130,30 +130,68 @@ def resizer(size: int) -> Callable[[Pixels], Pixels]:
 
     traced: Any = tf.function(lambda image: resize(image, size), autograph=False)
     concrete = traced.get_concrete_function(tf.TensorSpec((None, None, 3), tf.uint8))
-    return lambda pixels: concrete(tf.constant(pixels)).numpy()
+
+    def resized(pixels: Pixels) -> Pixels:
+        try:
+            return concrete(tf.constant(pixels)).numpy()
+        except tf.errors.ResourceExhaustedError:
+            raise MemoryError from None
+
+    return resized
 
 
-def _visible(folder: Path) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        yield from (e for e in entries if e.name[0] != "." and e.name.lower() not in _JUNK)
-
-
-def _starts_like_image(path: str) -> bool:
+@contextmanager
+def _opened(file: ImageInput) -> Iterator[Any]:
+    """The image in memory, or a stream of its file. A failure in the block names the cause."""
     try:
-        Image.open(path, formats=_FORMATS).close()
+        if isinstance(file, str | Path):
+            if str(file).lower().endswith(formats.RAW_SUFFIXES):
+                raise formats.Refused("a camera's raw file; export it as JPEG or TIFF")
+            if not stat.S_ISREG(os.stat(file).st_mode):
+                raise formats.Refused("not a file")
+            with open(file, "rb") as stream:
+                yield stream
+        else:
+            yield formats.from_array(file) if isinstance(file, np.ndarray) else file
+        return
+    except formats.Refused as error:
+        reason = str(error)
     except Image.DecompressionBombError:
-        return True
-    except (OSError, ValueError):
-        return False
-    return True
+        reason = f"over the limit of {formats.MAX_PIXELS // 10**6} million pixels; scale it down"
+    except UnidentifiedImageError:
+        reason = "not an image in a known format; save it as JPEG or PNG"
+    except Exception as error:  # The decoders raise all sorts on damaged files.
+        if _is_out_of_memory(error):
+            raise RunFailed(_OUT_OF_MEMORY) from None
+        first_line = str(error).partition("\n")[0]
+        reason = getattr(error, "strerror", None) or f"cannot be decoded: {first_line}"
+    raise UnreadableImage(file, reason)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    # Pillow's own conversion clips deep greys at 255, which turns them white.
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    elif image.mode == "F":
-        raise ValueError("its pixels are floats, whose range is unknown; save it as 8 or 16 bits")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, OSError) and error.errno:
+        return error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+
+
+def _load(source: IO[bytes] | Image.Image | Deep) -> Image.Image | Deep:
+    if isinstance(source, Deep):
+        formats.check_size(*source.samples.shape[:2])
+        return source
+    if isinstance(source, Image.Image):
+        formats.check_size(*source.size)
+        return formats.from_pillow(source)
+    source.seek(0)
+    return formats.open_image(source)
+
+
+def _upright_srgb(image: Image.Image) -> Pixels:
+    image.load()  # A TIFF turns itself here.
+    pixels = np.asarray(to_srgb(image, image.info.get("icc_profile")))
+    return formats.upright(pixels, formats.orientation(image))
+
+
+def _render(image: Deep, window: Window | None) -> Pixels:
+    pixels = to_8_bits(image, window)
+    shallow = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    return np.asarray(to_srgb(shallow, image.profile))

@@ -2,26 +2,26 @@
 
 import logging
 import os
-import unicodedata
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
 
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
-from fc_tf.data.classes import name_key, spellings
-from fc_tf.data.images import ImageInput, find_images, images_in, subfolders
-from fc_tf.data.plan import find_domains
+from fc_tf.core.paths import local_path
+from fc_tf.data.audit.checks import find_problems
+from fc_tf.data.classes import Vocabulary, merged_spellings
+from fc_tf.data.domain import Domain, FileDomains, Row, printable, ready
+from fc_tf.data.images import Pixels
+from fc_tf.data.plan import check_addressable, checked, find_domains, layout_note
+from fc_tf.data.sources import class_folders, folder, manifest
+from fc_tf.data.walk import Folder, scan
+
+__all__ = ["Labelled", "Row", "holds_domains", "read_classes", "read_domains", "serious_findings"]
 
 logger = logging.getLogger(__name__)
-
-
-class Row(NamedTuple):
-    image: ImageInput
-    label: str
-    domain: str = ""
-    """Empty where the images come from one unnamed source."""
-    split: str = "train"
 
 
 @dataclass(frozen=True)
@@ -29,44 +29,85 @@ class Labelled:
     rows: list[Row]
     layout: str
     """How the input was read, in a line for the user."""
+    warnings: tuple[str, ...] = ()
+    """What was ignored or merged in reading it. Each has been logged."""
 
 
 def read_domains(config: DataConfig) -> Labelled:
     """Every domain of `--data_dir`. Classes that differ only in spelling become one."""
-    domains = [read() for read in find_domains(config).values()]
-    for note in (note for domain in domains for note in domain.notes):
-        logger.warning("%s", note)
-    names = spellings(example.label for domain in domains for example in domain.examples())
-    rows = [
-        Row(image, names[name_key(example.label)], domain.name, example.split)
-        for domain in domains
-        for example, image in zip(domain.examples(), domain.images(), strict=True)
-    ]
-    return Labelled(rows, f"read {config.data_dir} as {len(domains)} domains")
+    found = find_domains(config)
+    check_addressable(config, found)
+    domains = [read() for read in found.values()]
+    return _labelled(domains, layout_note(config, domains), config.match_classes == "exact")
 
 
-def read_classes(images: str) -> Labelled:
-    """What `--images` names: `<class>/<image>` folders."""
-    root = Path(os.path.expanduser(images))
-    paths = find_images(root)
-    layout = "fit needs --images=FOLDER, holding <class>/<image> for two classes or more"
-    inside = [path for path in paths if path != root and path.parent != root]
-    if not inside:
-        raise UserError(f"{root} has no class folders; {layout}")
-    if holds_domains(root):
-        raise UserError(f"{root} is too high: try {inside[0].parent.parent}; {layout}")
-    folders = {path: path.relative_to(root).parts[0] for path in inside}
-    for path in paths:
-        if path not in folders:
-            logger.warning("skipped %s: it is in no class folder", path)
-    filled = set(folders.values())
-    for folder in subfolders(root):
-        if folder.name not in filled:
-            logger.warning("skipped the class %s: it holds no images", folder)
-    rows = [Row(path, unicodedata.normalize("NFC", name)) for path, name in folders.items()]
-    return Labelled(rows, f"read {root} as <class>/<image>")
+def read_classes(images: str, config: DataConfig | None = None) -> Labelled:
+    """What `--images` names: the images of one source, in any layout or label file."""
+    root = local_path(images, "--images")
+    config = replace(config or DataConfig(), data_dir=str(root), target=(), domain_column="none")
+    if root.is_dir():
+        found = folder.read(scan(Path(os.path.abspath(root))), config, _as_one_domain)
+    elif root.is_file():
+        found = manifest.find(config)
+    else:
+        raise UserError(f"{root} does not exist")
+    domains = [checked(read(), config) for read in found.values()]
+    # Folders side by side are classes apart: `A` and `a` may be glyphs.
+    is_plain = all(domain.layout == "<class>/<image>" for domain in domains)
+    exact = is_plain or config.match_classes == "exact"
+    labelled = _labelled(domains, layout_note(config, domains), exact)
+    return replace(labelled, rows=[row._replace(domain="") for row in labelled.rows])
 
 
-def holds_domains(path: Path) -> bool:
+def holds_domains(path: Path, config: DataConfig | None = None) -> bool:
     """Whether a bare path is to be read as `--data_dir`, and not as `--images`."""
-    return path.is_file() or not any(any(images_in(folder)) for folder in subfolders(path))
+    try:
+        domains = folder.find(replace(config or DataConfig(), data_dir=str(path)))
+        listed = [read() for read in domains.values()]
+    except UserError:
+        return not path.is_dir() or not class_folders.holds_classes(scan(path))
+    is_by_folders = all(domain.layout.startswith("<") for domain in listed)
+    if is_by_folders and not (config and config.layout) and class_folders.holds_classes(scan(path)):
+        return False
+    return len(listed) > 1 or listed[0].layout.startswith("<domain>")
+
+
+def serious_findings(
+    rows: Sequence[Row],
+    digests: Iterable[int],
+    thumbnails: Sequence[Pixels] | None = None,
+    targets: Collection[str] = (),
+) -> list[str]:
+    """The audit's warnings of readable rows, from `Prepared.digest` and `Prepared.thumbnail`.
+
+    Without thumbnails, resized copies and blank images are not looked for.
+    """
+    stacked = None if thumbnails is None else np.stack(thumbnails)
+    problems = find_problems(rows, np.fromiter(digests, np.uint64), stacked, targets)
+    return [problem.message for problem in problems if problem.is_serious]
+
+
+def _as_one_domain(root: Folder) -> FileDomains:
+    if not root.filled:
+        raise UserError(
+            f"{root.path} has no class folders; --images is a folder of <class>/<image>, "
+            "or a label file"
+        )
+    return ready([class_folders.read_one(root.name, root)])
+
+
+def _labelled(domains: Sequence[Domain], layout: str, exact: bool) -> Labelled:
+    listed = [(domain, domain.examples()) for domain in domains]
+    vocabulary = Vocabulary((e.label for _, examples in listed for e in examples), exact)
+    rows, notes = [], []
+    for domain, examples in listed:
+        names = vocabulary.spell(example.label for example in examples)
+        notes += [*domain.notes, *merged_spellings(domain.name, names)]
+        rows += [
+            Row(image, names[example.label], domain.name, example.split)
+            for example, image in zip(examples, domain.images(), strict=True)
+        ]
+    warnings = tuple(dict.fromkeys(map(printable, notes)))
+    for warning in warnings:
+        logger.warning("%s", warning)
+    return Labelled(rows, layout, warnings)

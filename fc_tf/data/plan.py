@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError, unknown
-from fc_tf.data.assemble import assemble, assemble_target
+from fc_tf.data.assemble import assemble
 from fc_tf.data.benchmark import Benchmark, Plan, Target
-from fc_tf.data.classes import nearly_same
-from fc_tf.data.domain import Domain, Domains
+from fc_tf.data.classes import Vocabulary, nearly_same
+from fc_tf.data.domain import Domain, Domains, printable, some
 from fc_tf.data.preprocess import Preprocess
 from fc_tf.data.sources import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
+from fc_tf.data.sources.class_names import apply_class_names
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,7 @@ class Listing:
     sources: Sequence[Domain]
     targets: Sequence[Domain]
     shared: bool
+    layout_note: str
     heads_note: str
     """The choice of heads and its reason, for the user."""
 
@@ -42,10 +46,17 @@ class Listing:
 def plan_benchmark(config: DataConfig, preprocess: Preprocess | None = None) -> Plan:
     """Without `preprocess`, it is fitted to the sources."""
     listing = list_domains(config)
+    classes = [domain.classes() for domain in listing.sources]
+    if listing.shared:
+        classes = [set(Vocabulary(set().union(*classes), config.match_classes == "exact").classes)]
+    _check_classes(classes, listing)
 
     def load() -> Benchmark:
+        logger.info("%s", listing.layout_note)
         logger.info("%s", listing.heads_note)
-        return assemble(config, listing.sources, listing.targets, listing.shared, preprocess)
+        benchmark = assemble(config, listing.sources, listing.targets, listing.shared, preprocess)
+        _check_classes(benchmark.head_classes, listing)  # Some may have had no readable image.
+        return benchmark
 
     sources = tuple(domain.name for domain in listing.sources)
     return Plan(sources, config.target, listing.shared, load)
@@ -56,12 +67,43 @@ def load_targets(config: DataConfig, preprocess: Preprocess | None = None) -> tu
     found = find_domains(config)
     _check_names("--target", config.target, found)
     domains = [found[name]() for name in config.target or found]
-    preprocess = preprocess or Preprocess(config.image_size)
-    return tuple(assemble_target(config, domain, preprocess) for domain in domains)
+    logger.info("%s", layout_note(config, domains))
+    return assemble(config, (), domains, False, preprocess).targets
 
 
 def find_domains(config: DataConfig) -> Domains:
-    return _SOURCES[config.dataset](config)
+    def listed(read: Callable[[], Domain]) -> Domain:
+        return checked(read(), config)
+
+    return {name: partial(listed, read) for name, read in _SOURCES[config.dataset](config).items()}
+
+
+def checked(domain: Domain, config: DataConfig) -> Domain:
+    """With the names of `--class_names`, and none that a model or report could not store."""
+    if config.class_names:
+        apply_class_names(domain, Path(config.class_names).expanduser())
+    for name in (domain.name, *domain.labels()):
+        if printable(name) != name:
+            raise UserError(
+                printable(f"the name {name} in {domain.origin} is not UTF-8; rename it")
+            )
+    return domain
+
+
+def check_addressable(config: DataConfig, names: Collection[str]) -> None:
+    """Refuses flags that may mean a domain whose name they cannot hold."""
+    if "none" in names and not config.target:
+        raise UserError("a domain is named 'none', which to --target means no domain; rename it")
+    given = {*config.target, *config.sources}
+    for name in names:
+        if "," in name and {part.strip() for part in name.split(",")} <= given:
+            raise UserError(f"--target and --sources read {name!r} as a list; rename that domain")
+
+
+def layout_note(config: DataConfig, domains: Sequence[Domain]) -> str:
+    layouts = dict.fromkeys(domain.layout or f"--dataset={config.dataset}" for domain in domains)
+    what = f"read {config.data_dir}" if config.data_dir else "read the data"
+    return printable(f"{what} as {some(layouts, 3)}")
 
 
 def list_domains(config: DataConfig) -> Listing:
@@ -73,12 +115,22 @@ def list_domains(config: DataConfig) -> Listing:
         reason = "they name the same classes, or nearly; --heads=per_domain overrides"
     else:
         reason = "they name different classes; --heads=shared overrides"
+    layout = layout_note(config, [*sources, *targets])
     choice = "the sources share one head" if shared else "each source has its own head"
-    return Listing(sources, targets, shared, f"{choice} ({reason})")
+    return Listing(sources, targets, shared, layout, f"{choice} ({reason})")
+
+
+def _check_classes(heads: Sequence[Collection[str]], listing: Listing) -> None:
+    if max(map(len, heads)) == 1:
+        raise UserError(
+            f"there is only one class, {min(set().union(*heads))}, so nothing to learn; "
+            f"add class folders or a label file ({listing.layout_note})"
+        )
 
 
 def _roles(config: DataConfig, names: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the sources and of the targets."""
+    check_addressable(config, names)
     _check_names("--target", config.target, names)
     _check_names("--sources", config.sources, names)
     if both := [name for name in config.sources if name in config.target]:

@@ -101,7 +101,7 @@ def _check(config: RunConfig) -> None:
 def _with_absolute_paths(config: RunConfig) -> RunConfig:
     """So that a run can be resumed or replayed from any folder."""
     paths: dict[str, Any] = {}
-    for name in ("data_dir", "weights", "init_from", "loss"):
+    for name in ("data_dir", "class_names", "weights", "init_from", "loss"):
         path = os.path.expanduser(getattr(config, name))
         is_keyword = name in ("weights", "loss") and path.isidentifier()
         if not is_keyword and os.path.exists(path):

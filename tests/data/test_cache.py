@@ -4,15 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fc_tf.data import cache, images
+from fc_tf.data import cache, images, preprocess
 from fc_tf.data.plan import load_targets, plan_benchmark
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """Every file that gets decoded."""
-    files, decode = [], images.decode
-    monkeypatch.setattr(images, "decode", lambda file: files.append(file) or decode(file))
+    files, read = [], images.read
+    monkeypatch.setattr(preprocess, "read", lambda file, *a: files.append(file) or read(file, *a))
     return files
 
 
@@ -22,7 +22,7 @@ def test_a_study_decodes_each_image_once(tree, configure, decoded, log):
     first = plan_benchmark(configure(root, target="a")).load()
     log.clear()
     second = plan_benchmark(configure(root, target="b", seed=1, val_fraction=0.5)).load()
-    assert len(decoded) == 17
+    assert len([file for file in decoded if "broken" not in file]) == 16
     assert "broken.jpg" in log.text
     assert isinstance(second.sources[0].train.store, np.memmap)
     assert first.targets[0].test.key == second.sources[0].train.key != second.targets[0].test.key

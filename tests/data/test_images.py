@@ -4,7 +4,9 @@ import tensorflow as tf
 from PIL import Image
 
 from fc_tf.data import images
+from fc_tf.data.preprocess import Preprocess
 from fc_tf.data.resize import resize
+from fc_tf.data.walk import find_images
 
 RGB = np.random.default_rng(0).integers(0, 256, (9, 14, 3), np.uint8)
 GREY = RGB[..., 0]
@@ -67,17 +69,16 @@ def test_junk_is_ignored_and_images_are_found_under_any_name(tmp_path, draw):
         draw(path)
     (tmp_path / "notes.txt").write_text("BMW photographs, taken in the spring of last year")
     (tmp_path / "b" / "loop").symlink_to(tmp_path)
-    assert images.find_images(tmp_path) == wanted
-    assert images.find_images(wanted[0]) == wanted[:1]
+    assert find_images(tmp_path) == wanted
+    assert find_images(wanted[0]) == wanted[:1]
 
 
-def test_load_images_resizes_in_order_and_names_broken_files(tmp_path, draw, log):
+def test_images_are_resized_in_order_and_broken_files_keep_their_place(tmp_path, draw):
     paths = [tmp_path / f"{index}.png" for index in range(70)]
-    pixels = {path: draw(path) for path in paths}
-    paths[1].write_bytes(paths[1].read_bytes()[:100])
-    paths[2].write_bytes(b"")
-    loaded = dict(images.load_images(paths, 5))
-    assert list(loaded) == [paths[0], *paths[3:]]
-    expected = resize(tf.constant(np.stack([pixels[path] for path in loaded])), 5)
-    np.testing.assert_array_equal(np.stack(list(loaded.values())), expected)
-    assert str(paths[1]) in log.text and str(paths[2]) in log.text
+    pixels = [draw(path) for path in paths]
+    paths[0].write_bytes(paths[0].read_bytes()[:100])
+    paths[1].write_bytes(b"")
+    cut, empty, *sound = Preprocess(5).prepare(paths)
+    expected = resize(tf.constant(np.stack(pixels[2:])), 5)
+    np.testing.assert_array_equal([prepared.pixels for prepared in sound], expected)
+    assert str(paths[0]) in str(cut) and str(paths[1]) in str(empty)

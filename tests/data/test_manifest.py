@@ -43,7 +43,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, manifest, text
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file,label,domain\n", "needs a header row"),
+        ("a shopping list\n", "needs a header row"),
         (HEADER, "lists no images"),
         ("path,label,domain,Label\n", "two label columns"),
         (CLEAN + "x/3.png,,a,train", "line 5: no label"),
@@ -51,7 +51,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, manifest, text
         (CLEAN + "x/3.png,cat,a,", "line 5: no split"),
         (CLEAN + "x/3.png,cat, big,a,train", "line 5: more cells"),
         (CLEAN + "x/0.png,cat,a,test", "lines 2 and 5"),
-        (CLEAN.replace("x/", "data/x/"), "relative to the CSV"),
+        (CLEAN.replace("x/", "y/"), "relative to the label file"),
     ],
 )
 def test_an_ambiguous_manifest_is_refused_with_its_line(manifest, text, message):

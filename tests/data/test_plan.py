@@ -70,7 +70,7 @@ def test_the_choice_of_heads_is_told_and_can_be_overridden(tree, configure, log)
 def test_the_target_has_no_say_in_the_sources(tree, configure):
     config = configure(tree(*PETS), target="c", val_fraction=0.25)
     before = plan_benchmark(config).load()
-    tree("c/CAT", "c/ant")
+    tree("c/CAT", "c/ant", "c/bee", "c/elk")
     after = plan_benchmark(config).load()
     assert before.targets[0].known_classes and not after.targets[0].known_classes
     for old, new in zip(before.sources, after.sources, strict=True):
@@ -124,9 +124,9 @@ def test_empty_classes_and_shared_images_are_named(tree, configure, log):
 
 @pytest.mark.parametrize("heads", ["shared", "per_domain"])
 def test_only_a_shared_head_merges_spellings(tree, configure, log, heads):
-    root = tree("a/train/cat", "a/val/Cat")
+    root = tree("a/train/cat", "a/train/dog", "a/val/Cat")
     (source,) = plan_benchmark(configure(root, heads=heads)).load().sources
-    assert source.classes == (("cat",) if heads == "shared" else ("Cat", "cat"))
+    assert source.classes == (("cat", "dog") if heads == "shared" else ("Cat", "cat", "dog"))
     assert ("no training image of Cat" in log.text) == (heads == "per_domain")
 
 
@@ -142,7 +142,6 @@ def test_sources_restricts_the_sources(tree, configure):
         (".", {"target": "c"}, "too high"),
         ("data/a", {}, "too low: it holds classes"),
         ("data/a", {"target": "c"}, "too low: it holds classes"),
-        ("data/s", {}, "too low: it holds splits"),
         ("data/a/cat", {}, "holds images but no domains"),
         ("absent", {}, "does not exist"),
         ("data", {"target": "cc"}, "unknown --target 'cc'; did you mean 'c'"),

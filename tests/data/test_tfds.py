@@ -86,9 +86,8 @@ def test_a_failed_download_is_one_line(tmp_path, configure, monkeypatch):
 
     monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))
     monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", fail)
-    plan = plan_benchmark(configure("mnist", dataset="tfds"))
     with pytest.raises(UserError, match="could not download mnist: offline; prepare it"):
-        plan.load()
+        plan_benchmark(configure("mnist", dataset="tfds")).load()
 
 
 def test_decathlon_from_the_tfds_builder(tmp_path, configure):

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from fc_tf.core.errors import UserError
-from fc_tf.data.images import ImageInput, find_images
+from fc_tf.data.images import ImageInput
+from fc_tf.data.walk import find_images
 
 Images = str | os.PathLike[str] | Image.Image | Iterable[Any]
 """A path, one uint8 array [N, height, width, 3], or any sequence of paths, images and arrays."""

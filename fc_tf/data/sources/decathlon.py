@@ -64,5 +64,5 @@ def _from_tfds(name: str, dataset: str | Path) -> Domain:
     """TFDS numbers every domain's classes from 0; the organisers' ids keep them apart."""
     domain = tfds.open_domain(name, dataset)
     first_id = (DOMAINS.index(name) + 1) * 10**7 + 1
-    domain.names = [str(first_id + label) for label in range(len(domain.names))]
+    domain.rename({name: str(first_id + label) for label, name in enumerate(domain.names)})
     return domain

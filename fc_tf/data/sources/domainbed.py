@@ -7,8 +7,8 @@ from pathlib import Path
 from fc_tf.core.config import DataConfig
 from fc_tf.data.classes import name_key
 from fc_tf.data.domain import Domains, locate, missing
-from fc_tf.data.images import subfolders
-from fc_tf.data.sources.folder import read_domain
+from fc_tf.data.sources.class_folders import read_domain
+from fc_tf.data.walk import subfolders
 
 _DOMAINBED = "the download script of https://github.com/facebookresearch/DomainBed"
 # The first release of VLCS names its folders so.

@@ -6,7 +6,7 @@ from pathlib import Path
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
 from fc_tf.data.domain import Domains, Example, FileDomain, locate, missing
-from fc_tf.data.sources.folder import read_domain
+from fc_tf.data.sources.class_folders import read_domain
 
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 _OBTAIN = "https://sketchx.eecs.qmul.ac.uk/downloads/"

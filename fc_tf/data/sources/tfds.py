@@ -1,11 +1,12 @@
 """TensorFlow Datasets: each named data set, or prepared folder, is a domain."""
 
 import io
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ from numpy.typing import NDArray
 
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError, unknown
-from fc_tf.core.quiet import load_tensorflow
-from fc_tf.data.domain import SPLITS, Domain, Domains, Example
+from fc_tf.core.guest import load_tensorflow
+from fc_tf.data.domain import Domain, Domains, Example
+from fc_tf.data.images import ImageInput
+from fc_tf.data.sources.names import SPLITS
 
 _INFO = "dataset_info.json"
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -28,6 +31,8 @@ class TfdsDomain(Domain):
     image_key: str
     label_key: str
     names: list[str]
+    corrected: bool = True
+    """False for the first release's reading, which gave every image to Pillow as it was stored."""
 
     def classes(self) -> set[str]:
         return set(self.names)
@@ -39,9 +44,22 @@ class TfdsDomain(Domain):
             for index, label in enumerate(self._column(split, self.label_key))
         ]
 
-    def images(self) -> Iterator[io.BytesIO]:
+    def images(self) -> Iterator[ImageInput]:
         for split in self._splits():
-            yield from map(io.BytesIO, self._column(split, self.image_key))
+            yield from self._images(split)
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        self.names = [names[name] for name in self.names]
+        self.notes.clear()
+
+    def training_sample(self, most: int) -> list[ImageInput]:
+        if self.builder.info.features[self.image_key].np_dtype == np.uint8:
+            return []
+        splits = (split for split, role in self._splits().items() if role == "train")
+        return list(itertools.islice(itertools.chain(*map(self._images, splits)), most))
+
+    def as_released(self) -> "TfdsDomain":
+        return replace(self, corrected=False)
 
     def files(self) -> list[str]:
         self._splits()
@@ -54,8 +72,20 @@ class TfdsDomain(Domain):
         usual = {name: SPLITS[name.lower()] for name in names if name.lower() in SPLITS}
         return usual or dict.fromkeys(names, "train")
 
+    def _images(self, split: str) -> Iterator[ImageInput]:
+        """Ordinary 8-bit images stay encoded, so that they are read exactly as their files are."""
+        feature = self.builder.info.features[self.image_key]
+        is_ordinary = type(feature) is _library().features.Image and feature.np_dtype == np.uint8
+        is_transposed = self.builder.name == "emnist"
+        for stored in self._column(split, self.image_key):
+            if not self.corrected or (is_ordinary and not is_transposed):
+                yield io.BytesIO(stored)
+            else:
+                samples = feature.decode_example(stored).numpy()
+                yield samples.swapaxes(0, 1) if is_transposed else samples
+
     def _column(self, split: str, key: str) -> Iterator[Any]:
-        """One feature of the labelled records. Images stay encoded, for Pillow to decode."""
+        """One feature of the labelled records. Images are still encoded."""
         import tensorflow as tf
 
         decode = _library().decode
@@ -111,10 +141,16 @@ def open_domain(name: str, dataset: str | Path) -> TfdsDomain:
     builder = _builder(dataset)
     image_key = _feature(builder, _library().features.Image)
     label_key = _feature(builder, _library().features.ClassLabel)
-    if not builder.info.features[label_key].num_classes:  # Some learn theirs from the download.
-        _prepare(builder)
+    if _are_numbered(builder.info.features[label_key].names):
+        _prepare(builder)  # Some learn their names from the download.
     names = list(builder.info.features[label_key].names)
-    return TfdsDomain(name, str(builder.data_dir), builder, image_key, label_key, names)
+    domain = TfdsDomain(name, str(builder.data_dir), builder, image_key, label_key, names)
+    if _are_numbered(names):
+        domain.notes.append(
+            f"{name} only numbers its classes, so they match any other set's of the same numbers; "
+            "if they are not digits, name them with --class_names, or give --heads=per_domain"
+        )
+    return domain
 
 
 def mnist_digits(config: DataConfig) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
@@ -160,6 +196,11 @@ def _prepare(builder: Any) -> None:
             f"TFDS could not download {builder.name}: {_first_line(error)}; prepare it where "
             f"there is a network, and copy it to {builder.data_dir}"
         ) from None
+
+
+def _are_numbered(names: list[str] | None) -> bool:
+    """TFDS makes up such names for a data set that gives none."""
+    return all(name == str(number) for number, name in enumerate(names or ()))
 
 
 def _feature(builder: Any, kind: type) -> str:

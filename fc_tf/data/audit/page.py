@@ -1,0 +1,84 @@
+"""The audit as one HTML page, with its pictures inside it."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+import jinja2
+from PIL import Image
+
+from fc_tf.data.audit.inventory import COUNTS_HEADER, Inventory
+from fc_tf.data.decoded import Survey
+from fc_tf.data.domain import printable
+from fc_tf.data.images import ImageInput, UnreadableImage, read, read_all
+
+_SIDE = 96
+_PROBLEMS_PICTURED = 30
+_GROUPS_PICTURED = 24
+_GROUP_PICTURES = 4
+_CLASSES_PICTURED = 50
+_CLASS_PICTURES = 3
+_UNREADABLE_LISTED = 200
+
+
+def write_page(inventory: Inventory, file: Path) -> None:
+    survey, counts = inventory.survey, inventory.class_counts()
+    problems = sorted(inventory.problems, key=lambda problem: not problem.is_serious)
+    shown = [
+        [group[:_GROUP_PICTURES] for group in problem.groups[:_GROUPS_PICTURED]]
+        if rank < _PROBLEMS_PICTURED
+        else []
+        for rank, problem in enumerate(problems)
+    ]
+    samples: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for position, row in enumerate(survey.rows):
+        own = samples[row.domain, row.label]
+        if len(own) < _CLASS_PICTURES:
+            own.append(position)
+    classes = sorted({label for own in counts.values() for label in own})
+    pictured = set(classes[:_CLASSES_PICTURED])
+    samples = {place: own for place, own in samples.items() if place[1] in pictured}
+    wanted = {p for groups in (*shown, samples.values()) for group in groups for p in group}
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html.j2").render(
+        inventory=inventory,
+        header=COUNTS_HEADER,
+        rows=survey.rows,
+        problems=list(zip(problems, shown, strict=True)),
+        unreadable=inventory.unreadable(),
+        most_unreadable=_UNREADABLE_LISTED,
+        classes=classes,
+        counts=counts,
+        samples=samples,
+        pictures=_pictures(survey, wanted),
+    )
+    file.write_text(printable(page), encoding="utf-8")
+
+
+def _pictures(survey: Survey, wanted: Collection[int]) -> dict[int, str]:
+    """An address that holds the picture, for each wanted position among the survey's rows."""
+    readable = (
+        image
+        for decoded in survey.domains
+        for row, image in enumerate(decoded.domain.images())
+        if row not in decoded.findings.broken
+    )
+    images = {position: image for position, image in enumerate(readable) if position in wanted}
+    outcomes = zip(images, read_all(images.values(), _address), strict=True)
+    return {position: "" if isinstance(o, UnreadableImage) else o for position, o in outcomes}
+
+
+def _address(image: ImageInput) -> str:
+    small, encoded = Image.fromarray(read(image, least_side=_SIDE).pixels), io.BytesIO()
+    small.thumbnail((_SIDE, _SIDE))
+    small.save(encoded, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()

@@ -1,0 +1,180 @@
+"""Which of a table's columns hold the image, the label, the domain and the split."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fc_tf.core.config import DataConfig
+from fc_tf.core.errors import UserError, unknown
+from fc_tf.data.classes import name_key
+from fc_tf.data.domain import some
+from fc_tf.data.preprocess import spread
+from fc_tf.data.sources.names import SPLITS
+from fc_tf.data.sources.tables import PATH_NAMES, IsImage, Table
+
+_LABEL_NAMES = (
+    *("labels", "labelname", "labelid", "class", "classname", "classid", "classindex", "category"),
+    *("categoryname", "categoryid", "choice", "choices", "target", "diagnosis", "dx", "species"),
+)
+_DOMAIN_NAMES = (
+    *("domainname", "domainid", "site", "source", "environment", "location", "hospital"),
+    *("center", "centre", "camera", "scanner", "device"),
+)
+_SPLIT_NAMES = ("set", "subset", "dataset", "partition", "phase", "stage", "usage", "splitname")
+_BOOKKEEPING = ("", "id", "annotator", "annotationid", "createdat", "updatedat", "leadtime")
+_NO_CLASS = ("unlabeled", "unlabelled")
+_BITS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", ""), False),
+}
+_SAMPLE = 50
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Positions in a table."""
+
+    path: int
+    labels: tuple[int, ...]
+    """One column of names, or a column of 0 and 1 for each class."""
+    domain: int | None
+    split: int | None
+    is_guess: bool
+    """Whether the label's column was taken only because it is the one left."""
+
+    def labels_in(self, table: Table, cells: Sequence[str]) -> list[str]:
+        if len(self.labels) == 1:
+            return [cell] if (cell := cells[self.labels[0]]) else []
+        names = (table.columns[index] for index in self.labels if _BITS[cells[index].lower()])
+        return [name for name in names if name.lower() not in _NO_CLASS]
+
+    def describe(self, table: Table) -> str:
+        def named(index: int) -> str:
+            return repr(table.columns[index]) if table.has_header else f"column {index + 1}"
+
+        label = named(self.labels[0]) if len(self.labels) == 1 else "one column a class"
+        others = {"domains": self.domain, "splits": self.split}
+        told = [
+            f"{role} from {named(index)}" for role, index in others.items() if index is not None
+        ]
+        return ", ".join([f"images from {named(self.path)}", f"labels from {label}", *told])
+
+
+def is_manifest(table: Table) -> bool:
+    """Whether it has our own columns. Such a file says all there is to say of its images."""
+    return {"path", "label", "domain"} <= set(map(name_key, table.columns))
+
+
+def find_columns(
+    table: Table, config: DataConfig, is_image: IsImage, guess_domain: bool
+) -> Columns:
+    """Without `guess_domain`, only a column named so, or by the flag, is the domain."""
+    keys = [name_key(column) for column in table.columns]
+    if twice := [name for name in ("path", "label", "domain", "split") if keys.count(name) > 1]:
+        raise UserError(f"{table.file} has two {twice[0]} columns; remove one")
+    if not table.records:
+        raise UserError(f"{table.file} lists no images; add a row for each under the header")
+    path = _named(table, "path", config.path_column)
+    if path is None:
+        path = _path(table, is_image)
+    label = _named(table, "label", config.label_column)
+    free = [index for index in range(len(keys)) if index not in (path, label)]
+
+    split = next((index for index in free if _is_split(table, index)), None)
+    domain = None
+    if config.domain_column != "none":
+        domain = _named(table, "domain", config.domain_column)
+        if domain is None and guess_domain:
+            domain = _domain(table, free)
+    if label is not None:
+        return Columns(path, (label,), domain, split, False)
+    free = [
+        i for i in free if i not in (split, domain) and keys[i] not in (*_BOOKKEEPING, "domain")
+    ]
+    labels, is_guess = _labels(table, free)
+    return Columns(path, labels, domain, split, is_guess)
+
+
+def _named(table: Table, role: str, flag: str) -> int | None:
+    """The column that the role's flag names or, with no flag, that bears the role's name."""
+    keys = [name_key(column) for column in table.columns]
+    if name_key(flag or role) in keys:
+        return keys.index(name_key(flag or role))
+    if flag:
+        raise UserError(f"{table.file}: {unknown(f'--{role}_column', flag, table.columns)}")
+    return None
+
+
+def _path(table: Table, is_image: IsImage) -> int:
+    sample = spread(table.records, _SAMPLE)
+    hits = [sum(is_image(r.cells[index]) for r in sample) for index in range(len(table.columns))]
+    found = [index for index, count in enumerate(hits) if 2 * count >= max(hits) > 0]
+    # Numbered labels are also the ids of numbered images, but they repeat.
+    variety = {index: len({record.cells[index] for record in sample}) for index in found}
+    found = [index for index in found if 2 * variety[index] > max(variety.values())]
+    keys = {name_key(table.columns[index]): index for index in found or range(len(hits))}
+    if named := [keys[name] for name in PATH_NAMES if name in keys]:
+        return named[0]
+    if len(found) == 1 or (found and not table.has_header):
+        return found[0]
+    raise _ambiguous(table, "image", "--path_column", found)
+
+
+def _is_split(table: Table, index: int) -> bool:
+    key = name_key(table.columns[index])
+    if key == "split":
+        return True
+    if is_manifest(table):
+        return False
+    may_be = key in _SPLIT_NAMES or (not table.has_header and len(table.columns) > 2)
+    return may_be and all(value.lower() in SPLITS for value in _values(table, index))
+
+
+def _domain(table: Table, free: Sequence[int]) -> int | None:
+    named = [index for index in free if name_key(table.columns[index]) in _DOMAIN_NAMES]
+    # A `source` that is another address in every row is no domain.
+    named = [
+        i for i in named if 0 < len(_values(table, i) - {""}) <= max(len(table.records) / 2, 3)
+    ]
+    if len(named) > 1:
+        raise _ambiguous(table, "domain", "--domain_column (or none)", named)
+    return named[0] if named else None
+
+
+def _labels(table: Table, free: Sequence[int]) -> tuple[tuple[int, ...], bool]:
+    """The columns, and whether they are a guess."""
+    named = [index for index in free if name_key(table.columns[index]) in _LABEL_NAMES]
+    binary = [i for i in free if all(value.lower() in _BITS for value in _values(table, i))]
+    if table.has_header and len(binary) > 1 and set(named) <= set(binary):
+        ones = [sum(_BITS[r.cells[i].lower()] for i in binary) for r in table.records]
+        is_one_hot = ones.count(1) > 0.9 * len(ones)
+        if is_one_hot or not named:
+            return tuple(binary), not is_one_hot
+    choices = named or free
+    if len(choices) > 1 and (not table.has_header or (named and _pair_off(table, named))):
+        # A name beside its number, or beside the numbers of a box.
+        choices = [index for index in choices if not _is_numeric(table, index)] or choices
+    if len(choices) != 1:
+        raise _ambiguous(table, "label", "--label_column", choices)
+    return (choices[0],), not named and table.has_header
+
+
+def _pair_off(table: Table, indices: Sequence[int]) -> bool:
+    together = {tuple(record.cells[index] for index in indices) for record in table.records}
+    return all(len(_values(table, index)) == len(together) for index in indices)
+
+
+def _is_numeric(table: Table, index: int) -> bool:
+    return all(re.fullmatch(r"[-+\d.e]*", value) for value in _values(table, index))
+
+
+def _values(table: Table, index: int) -> set[str]:
+    return {record.cells[index] for record in table.records}
+
+
+def _ambiguous(table: Table, role: str, flag: str, candidates: Sequence[int]) -> UserError:
+    names = [table.columns[index] for index in candidates] or table.columns
+    return UserError(
+        f"{table.file}: cannot tell which column is the {role}, of {some(map(repr, names), 20)}; "
+        f"name it with {flag}"
+    )
