@@ -13,7 +13,9 @@ from fc_tf.data.decoding.formats import SUFFIXES, starts_like_image
 logger = logging.getLogger(__name__)
 
 MAX_DEPTH = 32
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+BINARY_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".mat")
+"""Not read, but named where they may hold the labels."""
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *BINARY_TABLE_SUFFIXES)
 _MAX_VISITS = 100
 _JUNK = {"__macosx", "thumbs.db", "@eadir", "$recycle.bin", "lost+found"}
 

@@ -63,6 +63,7 @@ def find_problems(
     return [
         *_copies(rows, digests, thumbnails, targets),
         *_blanks(rows, thumbnails),
+        *_foreign_splits(rows),
         *(_uneven_classes(sources) if shared else ()),
         *(problem for name, own in counts.items() for problem in _class_sizes(name, own)),
     ]
@@ -136,6 +137,19 @@ def _blanks(rows: Sequence[Row], thumbnails: Pixels | None) -> Iterator[Problem]
         names = some((name_at(rows, position) for position in blank), 3)
         summary = f"{counted(len(blank), 'blank image')}, of one colour throughout"
         yield Problem(summary, names, "blank", [[position] for position in blank])
+
+
+def _foreign_splits(rows: Sequence[Row]) -> Iterator[Problem]:
+    """As when folders name the classes, and a list of test images numbers them."""
+    labels = defaultdict(set)
+    for row in rows:
+        labels[row.domain, row.split].add(row.label)
+    for (domain, split), own in labels.items():
+        if (trained := labels.get((domain, "train"))) and trained.isdisjoint(own):
+            yield Problem(
+                f"{split} and train of {domain or 'the data'} have no class in common, as "
+                f"{min(own)} and {min(trained)} show; name the classes alike in both"
+            )
 
 
 def _uneven_classes(sources: dict[str, Counter[str]]) -> Iterator[Problem]:

@@ -3,31 +3,18 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fc_tf.core.errors import UserError
 from fc_tf.data.classes import nearly_same
 from fc_tf.data.domain import Example, FileDomain, FileDomains, ready, some
-from fc_tf.data.sources.names import SPLITS, is_wrapper, split_in
+from fc_tf.data.sources.names import SPLITS, are_parts, is_wrapper, split_in
 from fc_tf.data.walk import Folder, scan
 
 LAYOUT = "<domain>/<class>/<image> or <domain>/{train,val,test}/<class>/<image>"
 _LEVELS = ("domain", "split", "class", "*")
-_PARTS = {
-    "batch",
-    "part",
-    "session",
-    "set",
-    "shard",
-    "seq",
-    "video",
-    "clip",
-    "day",
-    "run",
-    "patient",
-}
 
 
 class _Shelf(NamedTuple):
@@ -136,7 +123,7 @@ def _homes(root: Folder, top: Folder) -> dict[str, list[_Home]]:
         return {child.name: [_Home(child)] for child in top.filled}
     below = [(child, split) for folder, split in splits.items() for child in _inner(folder).filled]
     names = [child.name for folder, _ in below for child in _unwrapped(folder).filled]
-    if any(_unwrapped(folder).images for folder, _ in below) or _is_serial(names):
+    if any(_unwrapped(folder).images for folder, _ in below) or are_parts(names):
         return {root.name: [_Home(root, levels="")]}
     homes: dict[str, list[_Home]] = defaultdict(list)
     for folder, split in below:
@@ -172,6 +159,8 @@ def _read(name: str, homes: Sequence[_Home], all_shelves: Callable[[], list[_She
                     f"the class {folder.path} is empty" for folder in classes if not folder.count
                 ]
                 layouts.add(f"{shelf.levels}{levels}<image>")
+    if homes[0].levels == "<domain>/" and name.lower() in SPLITS:
+        notes.append(f"{name} is read as a domain, as not all the folders beside it are splits")
     origin = str(homes[0].folder.path)
     domain = FileDomain(name, origin, examples, notes=notes, layout=" and ".join(sorted(layouts)))
     taken = set(domain.files())
@@ -211,19 +200,23 @@ def _class_folders(
     if any(_unwrapped(child).images for child in outer.filled):
         return outer.children, "<class>/"
     shelves = [other.folder for other in all_shelves() if other.folder.filled]
+    if len(shelves) > 1 and all(map(_is_corridor, shelves)):
+        below = [_Shelf(other.filled[0], "", "") for other in shelves]
+        deeper = _Shelf(outer.filled[0], shelf.split, f"{shelf.levels}*/")
+        classes, levels = _class_folders(deeper, lambda: below)
+        return classes, f"*/{levels}"
     outer_names = [[child.name for child in other.filled] for other in shelves]
     groups = [_unwrapped(child) for other in shelves for child in other.filled]
     inner_names = [[child.name for child in group.filled] for group in groups if group.filled]
     inner = {name for names in inner_names for name in names}
     outer_recur = len(shelves) > 1 and nearly_same(outer_names)
     inner_recur = len(inner) > 1 and nearly_same(inner_names)
-    if _is_serial(inner) or len(inner) == 1 or (outer_recur and not inner_recur):
+    if are_parts(inner) or len(inner) == 1 or (outer_recur and not inner_recur):
         if not any(_splits(group) for group in groups):
             return outer.children, "<class>/*/"
     elif len(shelves) > 1 and inner_recur and not outer_recur:
-        return [
-            child for group in outer.filled for child in _unwrapped(group).children
-        ], "*/<class>/"
+        classes = [child for group in outer.filled for child in _unwrapped(group).children]
+        return classes, "*/<class>/"
     above = re.sub("[<>]", "", shelf.levels)
     raise UserError(
         f"{outer.path.parent if shelf.levels else outer.path} is too high, or has extra levels: "
@@ -231,6 +224,11 @@ def _class_folders(
         f"lower folder, perhaps {outer.path if shelf.levels else outer.filled[0].path}, or name "
         f"the levels, as in --layout='{above}class/*' or --layout='{above}*/class'"
     )
+
+
+def _is_corridor(folder: Folder) -> bool:
+    """Whether it leads to one folder alone, which cannot then be a class among others."""
+    return len(folder.filled) == 1 and not folder.filled[0].images
 
 
 def _examples(folder: Folder, shelf: _Shelf) -> list[Example]:
@@ -270,10 +268,12 @@ def _unwrapped(folder: Folder) -> Folder:
 
 
 def _inner(folder: Folder) -> Folder:
-    """Past folders such as `images`, and those that archives make: `train/train`."""
+    """Past a lone folder that is called `images`, repeats the name above, or holds the splits."""
     while len(folder.filled) == 1:
         (child,) = folder.filled
-        if not (is_wrapper(child.name) or (child.name == folder.name and child.filled)):
+        is_repeat = child.name == folder.name and bool(child.filled)
+        holds_splits = any(_unwrapped(split).filled for split in _splits(child))
+        if not (is_wrapper(child.name) or is_repeat or holds_splits):
             break
         folder = child
     return folder
@@ -281,9 +281,3 @@ def _inner(folder: Folder) -> Folder:
 
 def _between(outer: Folder, inner: Folder) -> str:
     return "*/" * (len(inner.path.parts) - len(outer.path.parts))
-
-
-def _is_serial(names: Iterable[str]) -> bool:
-    """Whether they go like `batch1`, `batch2`: parts of a class, not classes."""
-    stems = {re.sub(r"[\d\W_]+", "", name.lower()) for name in names}
-    return len(stems) == 1 and stems.pop() in _PARTS

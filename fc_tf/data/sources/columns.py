@@ -9,12 +9,13 @@ from fc_tf.core.errors import UserError, unknown
 from fc_tf.data.classes import name_key
 from fc_tf.data.domain import some
 from fc_tf.data.preprocess import spread
-from fc_tf.data.sources.names import SPLITS
-from fc_tf.data.sources.tables import PATH_NAMES, IsImage, Table
+from fc_tf.data.sources.names import PATH_NAMES, SPLITS
+from fc_tf.data.sources.tables import IsImage, NoLabels, Table
 
 _LABEL_NAMES = (
     *("labels", "labelname", "labelid", "class", "classname", "classid", "classindex", "category"),
     *("categoryname", "categoryid", "choice", "choices", "target", "diagnosis", "dx", "species"),
+    *("y", "gt", "groundtruth"),
 )
 _DOMAIN_NAMES = (
     *("domainname", "domainid", "site", "source", "environment", "location", "hospital"),
@@ -28,6 +29,13 @@ _BITS = {
     **dict.fromkeys(("0", "0.0", "0,0", "false", ""), False),
 }
 _SAMPLE = 50
+_FEW_ROWS = 20
+_WHOLE = re.compile(r"\d+\.0")
+"""As pandas writes a column of integers once one of them is missing."""
+
+
+class Ambiguous(UserError):
+    """A flag must name the column."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +49,15 @@ class Columns:
     split: int | None
     is_guess: bool
     """Whether the label's column was taken only because it is the one left."""
+    is_manifest: bool
+    """Whether they are our own. Such a file says all there is to say of its images."""
 
     def labels_in(self, table: Table, cells: Sequence[str]) -> list[str]:
         if len(self.labels) == 1:
-            return [cell] if (cell := cells[self.labels[0]]) else []
+            cell = cells[self.labels[0]]
+            if not self.is_manifest and _WHOLE.fullmatch(cell):
+                return [cell.removesuffix(".0")]
+            return [cell] if cell else []
         names = (table.columns[index] for index in self.labels if _BITS[cells[index].lower()])
         return [name for name in names if name.lower() not in _NO_CLASS]
 
@@ -58,11 +71,6 @@ class Columns:
             f"{role} from {named(index)}" for role, index in others.items() if index is not None
         ]
         return ", ".join([f"images from {named(self.path)}", f"labels from {label}", *told])
-
-
-def is_manifest(table: Table) -> bool:
-    """Whether it has our own columns. Such a file says all there is to say of its images."""
-    return {"path", "label", "domain"} <= set(map(name_key, table.columns))
 
 
 def find_columns(
@@ -80,19 +88,22 @@ def find_columns(
     label = _named(table, "label", config.label_column)
     free = [index for index in range(len(keys)) if index not in (path, label)]
 
-    split = next((index for index in free if _is_split(table, index)), None)
+    is_manifest = {"path", "label", "domain"} <= set(keys)
+    split = _named(table, "split", "")
+    if split is None and not is_manifest:
+        split = next((index for index in free if _is_split(table, index)), None)
     domain = None
     if config.domain_column != "none":
         domain = _named(table, "domain", config.domain_column)
         if domain is None and guess_domain:
             domain = _domain(table, free)
     if label is not None:
-        return Columns(path, (label,), domain, split, False)
+        return Columns(path, (label,), domain, split, False, is_manifest)
     free = [
         i for i in free if i not in (split, domain) and keys[i] not in (*_BOOKKEEPING, "domain")
     ]
     labels, is_guess = _labels(table, free)
-    return Columns(path, labels, domain, split, is_guess)
+    return Columns(path, labels, domain, split, is_guess, is_manifest)
 
 
 def _named(table: Table, role: str, flag: str) -> int | None:
@@ -122,10 +133,6 @@ def _path(table: Table, is_image: IsImage) -> int:
 
 def _is_split(table: Table, index: int) -> bool:
     key = name_key(table.columns[index])
-    if key == "split":
-        return True
-    if is_manifest(table):
-        return False
     may_be = key in _SPLIT_NAMES or (not table.has_header and len(table.columns) > 2)
     return may_be and all(value.lower() in SPLITS for value in _values(table, index))
 
@@ -154,7 +161,12 @@ def _labels(table: Table, free: Sequence[int]) -> tuple[tuple[int, ...], bool]:
     if len(choices) > 1 and (not table.has_header or (named and _pair_off(table, named))):
         # A name beside its number, or beside the numbers of a box.
         choices = [index for index in choices if not _is_numeric(table, index)] or choices
-    if len(choices) != 1:
+    if len(choices) > 1:
+        raise _ambiguous(table, "label", "--label_column", choices)
+    if not choices:
+        raise NoLabels(f"{table.file} has no column of labels; add one")
+    # Captions and scores differ in every row. So do the labels of one example a class.
+    if not named and len(_values(table, choices[0])) > max(0.9 * len(table.records), _FEW_ROWS):
         raise _ambiguous(table, "label", "--label_column", choices)
     return (choices[0],), not named and table.has_header
 
@@ -174,7 +186,7 @@ def _values(table: Table, index: int) -> set[str]:
 
 def _ambiguous(table: Table, role: str, flag: str, candidates: Sequence[int]) -> UserError:
     names = [table.columns[index] for index in candidates] or table.columns
-    return UserError(
+    return Ambiguous(
         f"{table.file}: cannot tell which column is the {role}, of {some(map(repr, names), 20)}; "
         f"name it with {flag}"
     )

@@ -11,12 +11,13 @@ from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError, unknown
 from fc_tf.data.classes import name_key, spellings
 from fc_tf.data.domain import Example, FileDomain, some
-from fc_tf.data.sources.columns import Columns, find_columns, is_manifest
+from fc_tf.data.sources.columns import Columns, find_columns
 from fc_tf.data.sources.locator import Locator
-from fc_tf.data.sources.names import SPLITS, is_wrapper, split_in, without_split
-from fc_tf.data.sources.tables import Record, Table, read_table
+from fc_tf.data.sources.names import SPLITS, are_parts, is_wrapper, split_in, without_split
+from fc_tf.data.sources.tables import NoLabels, Record, Table, read_table
 
 _SEVERAL = re.compile(r'\[.*,.*\]|\{"choices".*', re.S)
+_MISSING_VALUES = frozenset(("NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null"))
 _MOST_FOLDER_DOMAINS = 20
 """More folders than this under one table are shards or patients, not domains."""
 
@@ -47,11 +48,11 @@ def read_label_file(
     read = LabelFile(table, find_columns(table, config, locator.finds, guess_domain))
     for record in table.records:
         row = _row(table, read.columns, record, locator)
-        if not row.label and is_manifest(table):
+        if not row.label and read.columns.is_manifest:
             raise table.error(record.number, "no label; fill it in or remove the row")
         (read.rows if row.label else read.unlabelled).append(row)
     if not read.rows:
-        raise UserError(f"{file} gives no image a label; fill some in")
+        raise NoLabels(f"{file} gives no image a label; fill some in")
     return read
 
 
@@ -106,7 +107,7 @@ def _row(table: Table, columns: Columns, record: Record, locator: Locator) -> Li
             f"{cell} has several labels ({some(labels)}); keep one, or give --label_column",
         )
     split = SPLITS.get(split, "")
-    path, *others = locator.matches(cell, split) or [locator.literal(cell)]
+    path, *others = locator.matches(cell, split, domain) or [locator.literal(cell)]
     if others:
         raise table.error(number, f"{cell} may be {path} or {others[0]}; write out its path")
     return Listed(table, number, path, labels[0] if labels else "", domain, split)
@@ -114,7 +115,7 @@ def _row(table: Table, columns: Columns, record: Record, locator: Locator) -> Li
 
 def _with_splits(file: LabelFile, root: Path) -> list[Listed]:
     """The file's name counts before the image's folder: val.txt often picks from train/."""
-    if file.columns.split is not None or is_manifest(file.table):
+    if file.columns.split is not None or file.columns.is_manifest:
         return file.rows
     own = split_in(file.table.file.stem)
 
@@ -133,11 +134,12 @@ def _with_domains(rows: list[Listed], root: Path, config: DataConfig) -> list[Li
     stems = {file: without_split(file.stem) for file in tables}
     count = len(set(folders))
     are_classes = 1 < count == len(set(zip(folders, (row.label for row in unnamed), strict=True)))
+    are_many = count > max(len(tables), _MOST_FOLDER_DOMAINS)
     if config.domain_column == "none":
         names = [root.name] * len(unnamed)
-    elif all(folders) and not are_classes and count <= max(len(tables), _MOST_FOLDER_DOMAINS):
+    elif all(folders) and not (are_classes or are_many or are_parts(set(folders))):
         names = folders
-    elif len(set(stems.values())) > 1 and all(stems.values()):
+    elif len(set(stems.values())) > 1 and all(stems.values()) and not are_parts(stems.values()):
         names = [stems[row.table.file] for row in unnamed]
     else:
         names = [root.name] * len(unnamed)
@@ -168,6 +170,8 @@ def _domain(name: str, rows: list[Listed], files: dict[Path, LabelFile]) -> File
     examples = [Example(row.path, row.label, row.split or "train") for row in by_path.values()]
     repeats = len(rows) - len({(row.table.file, row.path) for row in rows})
     notes = [f"{first.table.file}: ignored {repeats} repeated row(s) of {name}"] if repeats else []
+    if blank := sorted(_MISSING_VALUES.intersection(row.label for row in rows)):
+        notes.append(f"{first.table.file}: {blank[0]} is read as a class; for none, empty the cell")
     used = sorted({row.table.file for row in rows})
     origin = f"{first.table.file}#{name}"
     return FileDomain(name, origin, examples, notes=notes, label_files=used)

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 from fc_tf.data.sources.names import split_in
 
-_UPLOAD = re.compile(r"/data/upload/.*/[0-9a-f]{8}-(.+)")
-_LOCAL_FILES = re.compile(r".*/data/local-files/\?d=")
+_ADDRESS = re.compile(r".*/data/local-files/\?d=(.+)|(?:\w+://[^/]*|/data)(/[^?]+).*")
+_UPLOAD_PREFIX = re.compile(r"(?:.*/)?[0-9a-f]{8}-(?=[^/]+$)")
 
 
 def name_of(path: str) -> str:
@@ -20,11 +20,23 @@ def name_of(path: str) -> str:
     return _folded(path.replace("\\", "/").rpartition("/")[2])
 
 
+def readings(cell: str) -> list[str]:
+    """The paths that a cell may mean, the plainest first. Label Studio writes addresses."""
+    paths = [cell.replace("\\", "/")]
+    if address := _ADDRESS.fullmatch(paths[0]):
+        paths.append(unquote(address[1] or address[2]))
+        if prefix := _UPLOAD_PREFIX.match(paths[1]):
+            paths.append(paths[1][prefix.end() :])
+    return paths
+
+
 def index_by_name(paths: Iterable[str]) -> dict[str, list[str]]:
     """Each path under its name, with and without the extension."""
     index = defaultdict(list)
     for path in paths:
-        for key in {name_of(path), os.path.splitext(name_of(path))[0]}:
+        stem = os.path.splitext(name := name_of(path))[0]
+        # Spreadsheets drop a number's leading zeros.
+        for key in {name, stem, (stem.lstrip("0") or "0") if stem.isdecimal() else stem}:
             index[key].append(path)
     return dict(index)
 
@@ -44,19 +56,12 @@ class Locator:
     def finds(self, cell: str) -> bool:
         return bool(cell and self.matches(cell))
 
-    def matches(self, cell: str, split: str = "") -> list[str]:
+    def matches(self, cell: str, split: str = "", domain: str = "") -> list[str]:
         """More than one if the cell is ambiguous."""
         if os.path.isfile(literal := self.literal(cell)):
             return [literal]
-        cell = cell.replace("\\", "/")
-        found = self._ending_alike(cell)
-        if not found and "/data/" in cell:  # Label Studio's addresses.
-            cell = unquote(_LOCAL_FILES.sub("", cell))
-            upload = _UPLOAD.fullmatch(cell)
-            found = self._ending_alike(cell) or (self._ending_alike(upload[1]) if upload else [])
-        if len(found) > 1:
-            found = self._likeliest(found, cell, split)
-        return found
+        found = next(filter(None, map(self._ending_alike, readings(cell))), [])
+        return self._likeliest(found, cell, split, domain) if len(found) > 1 else found
 
     def _ending_alike(self, cell: str) -> list[str]:
         """One path must be the whole end of the other: `cat/1.jpg` is never `dog/1.jpg`."""
@@ -69,14 +74,16 @@ class Locator:
                 by_overlap[shared].append(path)
         return by_overlap[max(by_overlap)] if by_overlap else []
 
-    def _likeliest(self, found: list[str], cell: str, split: str) -> list[str]:
+    def _likeliest(self, found: list[str], cell: str, split: str, domain: str) -> list[str]:
         """`train.csv` means the file in `train/`, and `photo.txt` the one in `photo/`."""
         stem = _folded(self._table.stem)
         split = split or split_in(stem)
+        name = readings(cell)[0].rpartition("/")[2]
         hints: list[Callable[[str], bool]] = [
-            lambda path: cell.rpartition("/")[2] in os.path.basename(path),
+            lambda path: _folded(domain) in self._folders(path),
             lambda path: any(stem.startswith(folder) for folder in self._folders(path)),
             lambda path: bool(split) and split in map(split_in, self._folders(path)),
+            lambda path: os.path.basename(path).startswith(name),
         ]
         for hint in hints:
             found = list(filter(hint, found)) or found

@@ -2,14 +2,14 @@
 
 import glob
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
 from fc_tf.data.domain import FileDomain, FileDomains, ready
+from fc_tf.data.sources.candidates import mentioned_in
 from fc_tf.data.sources.label_files import LabelFile, domain_folder, read_label_file, to_domains
-from fc_tf.data.sources.locator import Locator
+from fc_tf.data.sources.locator import Locator, index_by_name
 from fc_tf.data.sources.names import SPLITS, is_wrapper, split_in
 from fc_tf.data.walk import scan
 
@@ -55,19 +55,13 @@ def _with_siblings(file: Path, config: DataConfig) -> list[FileDomain] | None:
     """
     home = _home(file)
     below = ["*" if split_in(part) else glob.escape(part) for part in file.relative_to(home).parts]
-    name = glob.escape(file.name)
-    searches = (
-        (home.parent, "/".join(["*", *below[:-1], name])),
-        (home, "/".join([*below[:-1], f"*{file.suffix}"])),
-    )
-    for root, pattern in searches:
-        files = sorted(root.glob(pattern))
-        if len(files) > 1 and all(_mentions(files, root, target) for target in config.target):
-            return to_domains([_read(other, config, False) for other in files], root, config)
+    cousins = sorted(home.parent.glob("/".join(["*", *below[:-1], glob.escape(file.name)])))
+    folders = {domain_folder(other, home.parent) for other in cousins}
+    if len(folders) > 1 and set(config.target) <= folders:
+        return to_domains([_read(other, config, False) for other in cousins], home.parent, config)
+    beside = sorted(home.glob("/".join([*below[:-1], f"*{file.suffix}"])))
+    if all(any(other.name.startswith(name) for other in beside) for name in config.target):
+        index = index_by_name(scan(home).all_images())
+        lists = [_read(other, config, False) for other in beside if mentioned_in(other, index)]
+        return to_domains(lists, home, config) if len(lists) > 1 else None
     return None
-
-
-def _mentions(files: Sequence[Path], root: Path, domain: str) -> bool:
-    return any(
-        domain_folder(file, root) == domain or file.name.startswith(domain) for file in files
-    )

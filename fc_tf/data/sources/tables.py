@@ -8,25 +8,27 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fc_tf.core.errors import UserError
 from fc_tf.data.classes import name_key
 from fc_tf.data.decoding.formats import SUFFIXES
+from fc_tf.data.sources import json_records
+from fc_tf.data.sources.names import PATH_NAMES
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 2_000_000
-PATH_NAMES = (
-    *("path", "filepath", "imagepath", "imgpath", "filename", "imagename", "imgname", "imagefile"),
-    *("file", "image", "img", "fname", "imageid", "imgid", "isicid", "idcode", "id", "name"),
-)
-"""As `name_key` spells them, and the likeliest first."""
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 100
-_LIST_LINE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))\s+(.+)|(.+)\s+(\S+)", re.I)
+_LIST_LINE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, SUFFIXES))})\"?)\s+(.+)", re.I)
+_NUMBERS = re.compile(r"[-\d.]+(?:\s+[-\d.]+)+")
 
 IsImage = Callable[[str], bool]
+
+
+class NoLabels(UserError):
+    """The file lists images and nothing else, as a competition's test.csv does."""
 
 
 class Record(NamedTuple):
@@ -59,10 +61,10 @@ def read_table(file: Path, is_image: IsImage, path_column: str = "") -> Table:
         return _from_json(file, text)
     _check_rows(file, text.count("\n") - 1)
     names = (name_key(path_column),) if path_column else PATH_NAMES
-    if table := _with_header(file, text, names) or _by_content(file, text, is_image):
+    if table := _with_header(file, text, names, is_image) or _by_content(file, text, is_image):
         return table
-    first = text.strip().partition("\n")[0][:60]
-    raise UserError(
+    first, last = text.strip().partition("\n")[0][:60], text.strip().rpartition("\n")[2]
+    raise (NoLabels if is_image(last.strip()) else UserError)(
         f"{file} needs a header row such as path,label,domain, or an image and its label on each "
         f"line; it begins {first!r}"
     )
@@ -73,7 +75,9 @@ def _check_rows(file: Path, count: int) -> None:
         raise UserError(f"{file} is over the limit of {MAX_ROWS:,} rows; list fewer images")
 
 
-def _with_header(file: Path, text: str, path_names: Iterable[str]) -> Table | None:
+def _with_header(
+    file: Path, text: str, path_names: Iterable[str], is_image: IsImage
+) -> Table | None:
     """The header is the widest of the first rows that names a column of images."""
     headers = [
         (sum(map(bool, record.cells)), record, delimiter)
@@ -83,7 +87,7 @@ def _with_header(file: Path, text: str, path_names: Iterable[str]) -> Table | No
         and not any(cell.lower().endswith(SUFFIXES) for cell in record.cells)
     ]
     width, header, delimiter = max(headers, key=lambda found: found[0], default=(0, None, ""))
-    return _delimited(file, text, delimiter, header) if header and width > 1 else None
+    return _delimited(file, text, delimiter, header, is_image) if header and width > 1 else None
 
 
 def _by_content(file: Path, text: str, is_image: IsImage) -> Table | None:
@@ -93,26 +97,42 @@ def _by_content(file: Path, text: str, is_image: IsImage) -> Table | None:
         for index, row in enumerate(rows):
             if any(map(is_image, row.cells)):
                 if index == 1 and not any(c.lower().endswith(SUFFIXES) for c in rows[0].cells):
-                    return _delimited(file, text, delimiter, rows[0])
+                    return _delimited(file, text, delimiter, rows[0], is_image)
                 header = Record(0, [str(number + 1) for number in range(len(row.cells))])
-                return _delimited(file, text, delimiter, header)
+                return _delimited(file, text, delimiter, header, is_image)
     return _listed(file, text, is_image)
 
 
 def _listed(file: Path, text: str, is_image: IsImage) -> Table | None:
     """Lines of `path label`, either of which may hold spaces."""
-    table = Table(file, ["1", "2"], [], has_header=False)
+    records: list[Record] = []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        match = _LIST_LINE.fullmatch(line[:4096])
-        cells = (
-            [cell.strip().strip('"') for cell in match.groups() if cell] if match else [line, ""]
-        )
-        if table.records or cells[0].lower().endswith(SUFFIXES) or (match and is_image(cells[0])):
-            if line and not line.startswith("#"):
-                table.records.append(Record(number, cells))
-        elif number > _MOST_TITLE_ROWS:
-            break
-    return table if any(record.cells[1] for record in table.records) else None
+        if line and not line.startswith("#"):
+            cells = _path_and_label(line[:4096], is_image)
+            if records or cells[0].lower().endswith(SUFFIXES) or is_image(cells[0]):
+                records.append(Record(number, cells))
+            elif number > _MOST_TITLE_ROWS:
+                break
+    if not any(record.cells[1] for record in records):
+        return None
+    # Several numbers are several columns, such as a class and a box.
+    if all(_NUMBERS.fullmatch(record.cells[1]) for record in records):
+        records = [Record(number, [path, *rest.split()]) for number, (path, rest) in records]
+    width = min(len(record.cells) for record in records)
+    return Table(file, [str(number + 1) for number in range(width)], records, has_header=False)
+
+
+def _path_and_label(line: str, is_image: IsImage) -> list[str]:
+    words = line.split()
+    if match := _LIST_LINE.fullmatch(line):
+        cells = list(match.groups())
+    elif len(words) == 1 or is_image(line):
+        cells = [line, ""]
+    elif is_image(words[0]) or not is_image(line.rsplit(maxsplit=1)[0]):
+        cells = line.split(maxsplit=1)
+    else:
+        cells = line.rsplit(maxsplit=1)
+    return [cell.strip('"') for cell in cells]
 
 
 def _first_records(text: str, delimiter: str) -> Iterator[Record]:
@@ -123,7 +143,7 @@ def _first_records(text: str, delimiter: str) -> Iterator[Record]:
         yield Record(number, [cell.strip() for cell in row])
 
 
-def _delimited(file: Path, text: str, delimiter: str, header: Record) -> Table:
+def _delimited(file: Path, text: str, delimiter: str, header: Record, is_image: IsImage) -> Table:
     table = Table(file, header.cells, [], has_header=header.number > 0)
     width, repeated = len(header.cells), [cell.lower() for cell in header.cells]
     lines = itertools.islice(io.StringIO(text), header.number, None)
@@ -136,7 +156,7 @@ def _delimited(file: Path, text: str, delimiter: str, header: Record) -> Table:
         for row in reader:
             cells = [cell.strip() for cell in row]
             spans_lines = header.number + reader.line_num > number
-            if spans_lines and any(_hides_rows(cell, delimiter, table) for cell in cells):
+            if spans_lines and any(_hides_rows(cell, delimiter, is_image) for cell in cells):
                 raise table.error(number, unclosed)
             if any(cells[width:]):
                 raise table.error(
@@ -151,106 +171,24 @@ def _delimited(file: Path, text: str, delimiter: str, header: Record) -> Table:
     return table
 
 
-def _hides_rows(cell: str, delimiter: str, table: Table) -> bool:
+def _hides_rows(cell: str, delimiter: str, is_image: IsImage) -> bool:
     """Whether a cell of several lines goes on with what looks like one of the table's rows."""
-    return any(
-        line.count(delimiter) >= len(table.columns) - 1
-        or (
-            delimiter in line
-            and any(p.strip().lower().endswith(SUFFIXES) for p in line.split(delimiter))
-        )
-        for line in cell.split("\n")[1:]
-    )
+    lines = (line for line in cell.split("\n")[1:] if delimiter in line)
+    parts = (part.strip(' "') for line in lines for part in line.split(delimiter))
+    return any(part.lower().endswith(SUFFIXES) or is_image(part) for part in parts)
 
 
 def _from_json(file: Path, text: str) -> Table:
     try:
-        items, unit = _json_items(text)
-        _check_rows(file, len(items))
-        records = [(number, _flat(item)) for number, item in items]
+        numbered, unit = json_records.read(text, lambda count: _check_rows(file, count))
     except json.JSONDecodeError as error:
         raise UserError(f"{file}, line {error.lineno}: not valid JSON ({error.msg})") from None
-    except (RecursionError, ValueError):
-        raise UserError(f"{file} is nested too deeply, or has too long a number") from None
-    columns = list(dict.fromkeys(key for _, record in records for key in record))
-    if len(columns) * len(records) > 50 * MAX_ROWS:
+    except RecursionError:
+        raise UserError(f"{file} is nested too deeply; give a list of records") from None
+    except ValueError:
+        raise UserError(f"{file} has columns of unequal length, or too long a number") from None
+    columns = list(dict.fromkeys(key for _, record in numbered for key in record))
+    if len(columns) * len(numbered) > 50 * MAX_ROWS:
         raise UserError(f"{file} has {len(columns):,} different keys; give each record the same")
-    rows = [Record(n, [record.get(key, "") for key in columns]) for n, record in records]
-    return Table(file, columns, rows, not all(map(str.isdigit, columns)), unit)
-
-
-def _json_items(text: str) -> tuple[list[tuple[int, Any]], str]:
-    """The numbered records, and what their numbers count."""
-    try:
-        return list(enumerate(_records_in(json.loads(text)), 1)), "record"
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise
-    items = []
-    for number, line in enumerate(text.split("\n")[: MAX_ROWS + 1], 1):
-        try:
-            if line.strip():
-                items.append((number, json.loads(line)))
-        except json.JSONDecodeError as error:
-            error.lineno = number
-            raise
-    return items, "line"
-
-
-def _records_in(content: Any) -> list[Any]:
-    """A list of records, perhaps under a key; or a map from each image to its label or record."""
-    if isinstance(content, list):
-        return content
-    lists = [
-        v for v in content.values() if isinstance(v, list) and v and isinstance(v[0], dict | list)
-    ]
-    if _is_task(content):
-        return [content]
-    if lists:
-        return max(lists, key=len)
-    if set(map(name_key, content)).isdisjoint(PATH_NAMES):
-        return [
-            {"image": image, **(value if isinstance(value, dict) else {"label": value})}
-            for image, value in content.items()
-        ]
-    if all(isinstance(column, dict | list) for column in content.values()):  # As pandas writes it.
-        columns = (list(c.values()) if isinstance(c, dict) else c for c in content.values())
-        return [dict(zip(content, row, strict=True)) for row in zip(*columns, strict=False)]
-    return [content]
-
-
-def _is_task(record: dict[str, Any]) -> bool:
-    return isinstance(record.get("data"), dict) and "annotations" in record
-
-
-def _flat(item: Any) -> dict[str, str]:
-    if not isinstance(item, dict):
-        item = {
-            str(n): cell for n, cell in enumerate(item if isinstance(item, list) else [item], 1)
-        }
-    if _is_task(item):
-        item = {**item["data"], "choice": _choices(item["annotations"])}
-    return {key: _text(value) for key, value in item.items()}
-
-
-def _choices(annotations: Any) -> list[Any]:
-    """Those of a Label Studio task, each once."""
-    try:
-        results = (r for one in annotations if not one.get("was_cancelled") for r in one["result"])
-        return list(
-            dict.fromkeys(c for result in results for c in result["value"].get("choices", ()))
-        )
-    except (TypeError, KeyError, AttributeError):
-        return []
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, dict) and "path" in value:  # Hugging Face's image feature.
-        value = value["path"]
-    if isinstance(value, list) and len(value) < 2:
-        value = value[0] if value else None
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if value is None or value != value:
-        return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value)
+    records = [Record(n, [record.get(key, "") for key in columns]) for n, record in numbered]
+    return Table(file, columns, records, not all(map(str.isdigit, columns)), unit)
