@@ -57,7 +57,9 @@ class DataConfig(ReadingConfig):
     )
     images_per_domain: int = setting(0, "most training images taken from a source; 0 takes all")
     pacs_protocol: str = setting(
-        "train", "PACS's training lists: Table 5's or Table 6's", choices=("train", "train_val")
+        "train",
+        "PACS's training lists, Table 5's or Table 6's; or folders, with no lists, as in DomainBed",
+        choices=("train", "train_val", "folders"),
     )
     digits: str = setting("bundled", "Rotated MNIST's digits", choices=("bundled", "tfds"))
     image_size: int = setting(28, "side in pixels that images are resized to", maximum=1024)

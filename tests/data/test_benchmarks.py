@@ -39,6 +39,27 @@ def test_only_table_5_needs_the_lists(small_pacs, configure):
     assert [len(source.train) for source in plan.load().sources] == [8] * 4
 
 
+@pytest.mark.parametrize("has_lists", [True, False])
+def test_pacs_as_domainbed_splits_it(tree, small_pacs, configure, has_lists):
+    tree(
+        *(f"pacs/{domain}/{label}" for domain in pacs.DOMAINS for label in ("dog", "house")),
+        count=10,
+    )
+    if not has_lists:
+        shutil.rmtree(small_pacs / "pacs_splits")
+    settings = {"dataset": "pacs", "pacs_protocol": "folders", "val_fraction": 0.2}
+
+    def held_out(seed):
+        benchmark = plan_benchmark(
+            configure(small_pacs, target="photo", seed=seed, **settings)
+        ).load()
+        assert [(len(s.train), len(s.val)) for s in benchmark.sources] == [(16, 4)] * 3
+        assert len(benchmark.targets[0].test) == 20
+        return benchmark.sources[0].val.rows.tolist()
+
+    assert held_out(0) == held_out(0) != held_out(1)
+
+
 def test_the_real_pacs_lists_cover_the_real_folders(real_data, configure):
     root = real_data("pacs112.tar.gz")
     listing = list_domains(configure(root, dataset="pacs"))

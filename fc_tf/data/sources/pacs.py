@@ -1,4 +1,4 @@
-"""PACS (Li et al., ICCV 2017), with its standard train and crossval lists."""
+"""PACS (Li et al., ICCV 2017), with its standard train and crossval lists or without."""
 
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,8 @@ def find(config: DataConfig) -> Domains:
 
 
 def _domain(config: DataConfig, root: Path, name: str) -> FileDomain:
+    if config.pacs_protocol == "folders":
+        return read_domain(name, root / name)
     first_list = _LISTS["train"].format(name)
     places = (root, root.parent, Path(config.data_dir))
     found = (path for place in places for d in ("", "*/") for path in place.glob(d + first_list))
@@ -38,7 +40,7 @@ def _domain(config: DataConfig, root: Path, name: str) -> FileDomain:
     else:
         raise UserError(
             f"{first_list} was not found in or beside {root}; get PACS's lists from {_OBTAIN}, "
-            "or give --pacs_protocol=train_val, which needs none"
+            "or give --pacs_protocol=train_val or folders, which need none"
         )
     domain.scored_whole, domain.trains_on_val = True, trains_on_val
     return domain
