@@ -18,6 +18,6 @@ def worst_classes(
             "accuracy": float(confusion[row, row] / confusion[row].sum()),
             "taken_for": classes[mistakes[row].argmax()],
         }
-        for row in np.flatnonzero(mistakes.any(axis=1))
+        for row in np.flatnonzero(mistakes.any(axis=1)).tolist()
     ]
     return sorted(listed, key=lambda one: one["accuracy"])[:most]

@@ -21,6 +21,7 @@ from fc_tf.methods.base import Phase, Step
 from fc_tf.training import checkpoints
 from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
+from fc_tf.training.memory import check_step_fits
 from fc_tf.training.records import Progress, Records
 from fc_tf.training.signals import deferring_stop
 
@@ -49,6 +50,7 @@ class Trainer:
         draws = sum(p.length * d.domains * d.size for p in phases for d in p.draws.values())
         steps = sum(phase.length for phase in phases)
         if self.progress.step < steps:
+            self._check_memory(phases)
             self.splits, self.views = self.inputs.training_splits(draws)
         if self.records and self.progress.step == 0 < steps:
             if 0 < draws < (held := sum(map(len, self.inputs.train))):
@@ -68,6 +70,13 @@ class Trainer:
                 if self.progress.step < start + phase.length:
                     with deferring_stop(self._stop) if self.records else nullcontext():
                         self._run(phase, start, is_last=phase is phases[-1])
+
+    def _check_memory(self, phases: list[Phase]) -> None:
+        machine, network = self.engine.machine, self.engine.method.network
+        if not machine.gpu:
+            images = max(sum(d.domains * d.size for d in p.draws.values()) for p in phases)
+            stages = network.backbone.stages[self.engine.prefix_stages :]
+            check_step_fits(stages, images // machine.replicas)
 
     def _begin(self, phase: Phase) -> None:
         engine = self.engine
