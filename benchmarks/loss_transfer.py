@@ -28,7 +28,7 @@ from fc_tf.data.splits import hold_out, subsample
 from fc_tf.evaluation.targets import FeaturesOf, remembering
 from fc_tf.itl.config import SearchConfig
 from fc_tf.itl.outer import OuterLoop
-from fc_tf.models.backbones.build import build_backbone
+from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.models.backbones.catalog import BACKBONES
 from fc_tf.models.loss_file import NAMED_LOSSES, LearnedLoss
 from fc_tf.models.losses import Loss, make_loss
@@ -117,7 +117,7 @@ def make_task(features_of: FeaturesOf, *parts: Sequence[Split]) -> Task:
 
 def load(config: RunConfig, limit: int) -> tuple[list[Source], FeaturesOf]:
     """Every domain, and its features through the cache that training runs share."""
-    benchmark, backbone = plan_benchmark(config).load(), build_backbone(config)
+    benchmark, backbone = plan_benchmark(config).load(), config.part(BackboneSettings).build()
     features_of = Inputs(benchmark, backbone, CACHED_STAGES, config.part(PrefixSettings)).through(
         backbone.stages
     )

@@ -25,13 +25,12 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import workloads
-from fc_tf import make_config
 from fc_tf.cli import flags, train
 from fc_tf.core import presets
-from fc_tf.inference.model import FREEZE_FROM, Model
+from fc_tf.inference.extractor import PretrainedExtractor
+from fc_tf.inference.forward import FREEZE_FROM
 from fc_tf.methods.base import Phase
-from fc_tf.models.backbones.base import Predictor
-from fc_tf.models.backbones.build import build_backbone
+from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.training.engine import Engine
 
 HERE = Path(__file__).parent
@@ -151,10 +150,9 @@ def time_steps(workload: str, options: argparse.Namespace, peak_rate: float) -> 
 
 
 def time_embed(name: str, options: argparse.Namespace) -> None:
-    backbone = build_backbone(make_config(dataset="folder", backbone=name, image_size=112))
-    model = Model.from_predictor(Predictor(backbone.normalize, backbone.stages))
-    images = np.random.default_rng(0).integers(0, 256, (model.batch_size, 112, 112, 3), np.uint8)
-    extract = model.extraction(FREEZE_FROM)
+    extract = PretrainedExtractor(BackboneSettings(name, 112)).forward
+    images = np.random.default_rng(0).integers(0, 256, (extract.batch, 112, 112, 3), np.uint8)
+    extract(images, np.arange(FREEZE_FROM) % len(images))
     command = options.torch_python, HERE / "torch_embed.py", f"--backbone={name}", "--batches=2"
     baseline = peer("batch_ms", *command) if options.torch_python else None
     compare(

@@ -17,6 +17,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 _HOMES = {
+    "fit": "api.fit",
+    "load": "api.load",
+    "Model": "inference.model",
+    "ImageClassifier": "api.classifier",
     "make_config": "runs.resolve",
     "RunConfig": "core.config",
     "train": "runs.train",

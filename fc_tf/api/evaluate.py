@@ -1,37 +1,85 @@
 """Scores any served model on target domains, as training scores its own."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from fc_tf.core.config import DataConfig, RunConfig
+from fc_tf.core.errors import UserError
+from fc_tf.core.progress import progress_bar
+from fc_tf.core.run_folder import RunFolder
+from fc_tf.core.settings import Settings, declared
 from fc_tf.data.benchmark import Split, Target
-from fc_tf.data.classes import name_key, spellings
+from fc_tf.data.classes import can_be_scored, name_key, spellings
 from fc_tf.evaluation.decathlon import decathlon_score
 from fc_tf.evaluation.targets import score_target
-from fc_tf.inference.model import Floats, Model
+from fc_tf.inference.feature_cache import Floats
+from fc_tf.inference.model import Model
+from fc_tf.runs.resolve import make_config
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
+_CHUNK = 128
+_TITLES = {
+    "accuracy": "Head",
+    "balanced_accuracy": "Head, balanced",
+    "majority_rate": "Majority rate",
+    "unseen_accuracy": "Head, unseen",
+    "svm": "SVM",
+    "knn": "KNN",
+}
 
 
-def evaluate(model: Model, targets: Sequence[Target], probes: str, seed: int) -> dict[str, Any]:
-    extract = model.extraction(sum(len(target.test.store) for target in targets))
-    classes, step = model.description.classes, model.batch_size
+def data_config(settings: Settings, model: Model, run: RunFolder | None) -> RunConfig:
+    """The data to evaluate on, at the model's size: what the flags name, or else the run's."""
+    if not settings.keys() & {"dataset", "data_dir"}:
+        if run is None:
+            raise UserError("--data_dir is missing; name a folder of <domain>/<class>/<image>")
+        settings = {**run.read_settings(), **settings}
+    names = declared(DataConfig).keys() - {"image_size"}
+    data = {name: value for name, value in settings.items() if name in names}
+    return replace(make_config(data, backbone="lenet"), image_size=model.preprocess.size)
 
+
+def trained_on(
+    model: Model, run: RunFolder | None, config: RunConfig, targets: Sequence[Target]
+) -> list[str]:
+    """The targets whose images the model has learned from, wherever they lie now."""
+    seen = [target.name for target in targets if model.card.was_trained_on(target.fingerprint)]
+    # Names must serve for the first release's runs, and for digits that each seed draws anew.
+    if run and (not model.card.domains or config.dataset == "rotated_mnist"):
+        trained = run.read_settings()
+        if (trained["dataset"], trained["data_dir"]) == (config.dataset, config.data_dir):
+            names = [target.name for target in targets if target.name not in trained["target"]]
+            seen = [name for name in names if name in (trained["sources"] or names)]
+    for name in seen:
+        log.warning("the model was trained on %s, which flatters it", name)
+    return seen
+
+
+def evaluate(
+    model: Model, targets: Sequence[Target], probes: str, seed: int, seen: Collection[str] = ()
+) -> dict[str, Any]:
     def features_of(split: Split) -> Floats:
-        batches = (split.read(slice(start, start + step)) for start in range(0, len(split), step))
-        return np.concatenate([extract(np.broadcast_to(b, (*b.shape[:3], 3))) for b in batches])
+        chunks = (split.read(slice(at, at + _CHUNK)) for at in range(0, len(split), _CHUNK))
+        colour = (np.broadcast_to(chunk, (*chunk.shape[:3], 3)) for chunk in chunks)
+        return np.concatenate([model.features(chunk.astype(np.uint8)) for chunk in colour])
 
-    probabilities_of = model.probabilities if classes else None
-    scores = {
-        target.name: score_target(
-            _named_as_by_head(target, classes), features_of, probabilities_of, classes, probes, seed
-        )
-        for target in tqdm(targets, unit=" targets", leave=False, disable=None)
-    }
+    classes = list(map(str, model.classes))
+    probabilities_of = model.head.probabilities if model.head else None
+    scores = {}
+    for target in progress_bar(targets, unit=" targets"):
+        named = _named_as_by_head(target, classes)
+        scores[target.name] = {
+            **score_target(named, features_of, probabilities_of, classes, probes, seed),
+            "trained_on": target.name in seen,
+        }
     result = {"format": FORMAT, "seed": seed, "targets": scores}
     decathlon = {
         probe: decathlon_score({name: score[probe] for name, score in scores.items()})
@@ -45,36 +93,41 @@ def evaluate(model: Model, targets: Sequence[Target], probes: str, seed: int) ->
 
 def table(result: Mapping[str, Any]) -> str:
     """Accuracies in percent, with a column for each target."""
+    seen = {name for name, scores in result["targets"].items() if scores["trained_on"]}
     columns = {name: _rows(scores) for name, scores in result["targets"].items()}
     frame = 100 * pd.DataFrame(columns)
     if frame.empty:
         return "Nothing to measure: no head knows these classes, and no probe was fitted."
-    if len(columns) > 1:
-        frame.insert(len(columns), "mean", frame.mean(axis=1, skipna=False), allow_duplicates=True)
+    unseen = frame.drop(columns=list(seen))
+    frame = frame.rename(columns={name: f"{name}*" for name in seen})
+    if len(columns) > 1 and not unseen.empty:
+        frame.insert(len(columns), "mean", unseen.mean(axis=1, skipna=False), allow_duplicates=True)
     lines = [frame.rename_axis(columns="Accuracy, %").to_string(float_format="%.1f", na_rep="-")]
+    if seen:
+        lines.append("* The model was trained on it. No mean includes it.")
     for probe, score in result.get("decathlon_score", {}).items():
         lines.append(f"Decathlon score, {probe.upper()}: {score:.0f}")
     return "\n".join(lines)
 
 
 def _rows(scores: Mapping[str, Any]) -> dict[str, float]:
-    titles = {"accuracy": "Head", "unseen_accuracy": "Head, unseen", "svm": "SVM", "knn": "KNN"}
-    rows = {title: scores[key] for key, title in titles.items() if key in scores}
+    rows = {title: scores[key] for key, title in _TITLES.items() if key in scores}
     for probe in ("svm", "knn"):
         for share, probed in scores.get("fractions", {}).items():
             if float(share) < 1:
-                rows[f"{titles[probe]}, {float(share):.0%} of the data"] = probed[probe]
+                rows[f"{_TITLES[probe]}, {float(share):.0%} of the data"] = probed[probe]
     for count, draws in scores.get("shots", {}).items():
         rows[f"KNN, {count} shots"] = draws["mean"]
     return rows
 
 
 def _named_as_by_head(target: Target, head_classes: Sequence[str]) -> Target:
-    """Spells the target's classes as the head does, if the head knows every one of them."""
+    """Spells the target's classes as the head does, if the head knows most of its images."""
     known = spellings(head_classes)
-    if any(name_key(name) not in known for name in target.classes):
+    names = [n if n in head_classes else known.get(name_key(n), n) for n in target.classes]
+    images = Counter(names[label] for label in target.test.labels)
+    if not can_be_scored(images, images.keys() - head_classes):
         return replace(target, known_classes=False)
-    names = [name if name in head_classes else known[name_key(name)] for name in target.classes]
     classes, positions = np.unique(names, return_inverse=True)
 
     def relabel(split: Split) -> Split:

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
-from fc_tf.api.paths import input_images, output_file
-from fc_tf.api.source import ModelOptions, find_model
+import numpy as np
+
+from fc_tf.api.load import find_model
+from fc_tf.cli.options import ModelOptions, input_images, require_some
+from fc_tf.core.outputs import Output
 from fc_tf.core.settings import Settings, setting
 
 RUN_GROUPS = ()
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -16,13 +20,13 @@ class Options(ModelOptions):
 
 
 def run(options: Options, settings: Settings) -> None:
-    source = find_model(options)
-    out = output_file(options.out, options.overwrite)
+    model = find_model(options)
+    out = Output.file(options.out, options.overwrite, [options.images, *options.files])
     paths = input_images(options.images)
-    model = source.load()
-
-    from fc_tf.inference.embed import embed, write_features
-
-    readable, features = embed(model, paths)
-    write_features(out, readable, features)
+    embedded = model.embedded(paths)
+    readable = np.array(list(map(str, paths)))[embedded.readable]
+    require_some(len(readable), options.images)
+    # Given a name instead of a file, NumPy would add .npz to it.
+    with out.writing() as scratch, scratch.open("wb") as file:
+        np.savez(file, format=FORMAT, features=embedded.features[embedded.readable], paths=readable)
     print(f"Wrote the features of {len(readable)} of {len(paths)} images to {options.out}")

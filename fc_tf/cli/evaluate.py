@@ -1,17 +1,16 @@
 """Probe a model on target domains. Given a run and no data flags, it uses the run's own data."""
 
-import logging
 from dataclasses import dataclass
 
-from fc_tf.api.paths import output_file
-from fc_tf.api.source import PRETRAINED, ModelOptions, find_model
+from fc_tf.api.load import find_model, find_run
+from fc_tf.cli.options import ModelOptions
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
 from fc_tf.core.files import write_json
+from fc_tf.core.outputs import Output
 from fc_tf.core.settings import Settings, setting
 from fc_tf.data.plan import load_targets
-
-logger = logging.getLogger(__name__)
+from fc_tf.models.backbones.catalog import PRETRAINED
 
 RUN_GROUPS = (DataConfig,)
 
@@ -31,18 +30,18 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError(
             f"evaluate names its model with --model; add --model={settings['backbone']}"
         )
-    source = find_model(options)
-    out = output_file(options.out, options.overwrite) if options.out else None
-    config = source.data_config(settings)
-    targets = load_targets(config)
-    for target in targets:
-        if source.was_trained_on(config, target.name):
-            logger.warning("%s was trained on %s, which flatters it", options.model, target.name)
+    from fc_tf.api.evaluate import data_config, evaluate, table, trained_on
 
-    from fc_tf.api.evaluate import evaluate, table
-
-    result = evaluate(source.load(), targets, options.probes, config.seed)
+    model, run = find_model(options), find_run(options.model)
+    inputs = settings.get("data_dir", ""), *options.files
+    out = Output.file(options.out, options.overwrite, inputs) if options.out else None
+    given = {**settings, "cache_dir": options.cache_dir} if options.cache_dir else settings
+    config = data_config(given, model, run)
+    targets = load_targets(config, model.preprocess)
+    seen = trained_on(model, run, config, targets)
+    result = evaluate(model, targets, options.probes, config.seed, seen)
     print(f"{options.model} at {config.image_size} px\n{table(result)}")
     if out:
-        write_json(out, {**result, "model": options.model, "image_size": config.image_size})
+        with out.writing() as scratch:
+            write_json(scratch, {**result, "model": options.model, "image_size": config.image_size})
         print(f"Wrote {options.out}")

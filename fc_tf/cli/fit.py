@@ -1,36 +1,44 @@
-"""Fit a classifier on <class>/<image> folders, and write a SavedModel from image to label."""
+"""Fit a classifier for a new source or for new classes; write a SavedModel and its report."""
 
+import logging
+import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fc_tf.api.paths import labelled_images, output_export
-from fc_tf.api.source import ModelOptions, find_model
+from fc_tf.api.fit import find_base, fit_labelled
+from fc_tf.api.sample import read_files
+from fc_tf.api.settings import AUTO, DEFAULT_BACKBONE, FitSettings
+from fc_tf.api.summary import summary
+from fc_tf.cli.options import in_columns
+from fc_tf.core.outputs import Output
 from fc_tf.core.settings import Settings, setting
+from fc_tf.inference import storage
+
+log = logging.getLogger(__name__)
 
 RUN_GROUPS = ()
 
 
 @dataclass(frozen=True)
-class Options(ModelOptions):
-    images: str = setting("", "a folder of <class>/<image>; one image a class is enough")
+class Options(FitSettings):
     out: str = setting("classifier", "the SavedModel folder to write")
+    overwrite: bool = setting(False, "replace --out if it exists")
 
 
 def run(options: Options, settings: Settings) -> None:
-    source = find_model(options)
-    out = output_export(options.out, options.overwrite)
-    labelled = labelled_images(options.images)
-    model = source.load()
+    if not options.model:
+        options = replace(options, model=DEFAULT_BACKBONE if options.images else AUTO)
+    base = find_base(options)
+    inputs = options.images, options.data_dir, options.class_names, *options.files
+    out = Output.model_folder(options.out, options.overwrite, inputs)
+    labelled = read_files(options)
+    log.info("%s", labelled.layout)
+    model = fit_labelled(labelled, options, base)
+    with out.writing() as folder:
+        storage.write(model, folder)
 
-    from fc_tf.api.fit import fit
-
-    fitted = fit(model, labelled, out)
-    print(f"Fitted {len(fitted.classes)} classes to {fitted.images} images, on {options.model}.")
-    if validation := fitted.validation:
-        print(
-            f"Cross-validated accuracy: {validation.accuracy:.1%} ({validation.folds} stratified "
-            f"folds; {validation.images} of {fitted.images} images were each held out once)"
-        )
-    else:
-        print("Cannot cross-validate with one image per class, so probabilities are uncalibrated.")
+    report = model.report
+    print(f"Fitted {len(model.classes)} classes to {report['images']} images, on {options.model}.")
+    page = os.path.join(options.out, "report.html")
+    print(in_columns([*summary(report), ("Report", page)]))
     print(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")

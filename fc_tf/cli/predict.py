@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from fc_tf.api.paths import input_images, output_file
-from fc_tf.api.source import ModelOptions, find_model
-from fc_tf.core.errors import UserError
+from fc_tf.api.load import find_model
+from fc_tf.cli.options import ModelOptions, input_images, require_some
+from fc_tf.core.outputs import Output
 from fc_tf.core.settings import Settings, setting
+from fc_tf.core.sheets import write_sheet
 
 RUN_GROUPS = ()
 
@@ -17,18 +18,14 @@ class Options(ModelOptions):
 
 
 def run(options: Options, settings: Settings) -> None:
-    source = find_model(options)
-    if not source.description.classes:
-        raise UserError(
-            f"{options.model} gives features but has no classifier; run `fit` on a few labelled "
-            "images, and pass the folder that it writes as --model"
-        )
-    out = output_file(options.out, options.overwrite)
+    model = find_model(options)
+    model.require_head(options.model)
+    out = Output.file(options.out, options.overwrite, [options.images, *options.files])
     paths = input_images(options.images)
-
-    from fc_tf.inference.predict import write_predictions
-
-    counts = write_predictions(source.load(), paths, out)
-    commonest = ", ".join(f"{label} ({count})" for label, count in counts.most_common(5))
-    print(f"Wrote labels for {counts.total()} of {len(paths)} images to {options.out}")
-    print(f"Most common: {commonest}")
+    table = model.predict(paths).dropna(subset="label")
+    require_some(len(table), options.images)
+    with out.writing() as scratch:
+        write_sheet(scratch, list(table), table.itertuples(index=False))
+    counts = table["label"].value_counts().head(5).items()
+    print(f"Wrote labels for {len(table)} of {len(paths)} images to {options.out}")
+    print(f"Most common: {', '.join(f'{label} ({count})' for label, count in counts)}")

@@ -24,7 +24,6 @@ DATASETS = (
     "office_home",
     "terra_incognita",
 )
-BACKBONES = ("lenet", "resnet18", "resnet50", "alexnet", "dinov2_small")
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,12 @@ class DataConfig(ReadingConfig):
 class ModelConfig:
     """Model"""
 
-    backbone: str = setting("lenet", "the feature extractor", choices=BACKBONES)
-    weights: str = setting("", "a local weights file, or random, in place of the published ones")
+    backbone: str = setting(
+        "lenet",
+        "lenet, resnet18, resnet50, alexnet, dinov2_small, dinov2_base, siglip2_base, "
+        "hf:OWNER/NAME or a .keras file",
+    )
+    weights: str = setting("", "a file, hf:OWNER/NAME or random, in place of the published ones")
     frozen_stages: int = setting(0, "leading stages kept frozen; the stem counts with stage 1")
     init_from: str = setting("", "a run folder to take the starting weights from")
     head_init: str = setting(

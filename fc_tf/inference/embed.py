@@ -1,45 +1,72 @@
-"""Features of image files, a batch at a time."""
+"""Takes images through decoding and a network, a chunk at a time, with a row for each."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
-from tqdm import tqdm
+from numpy.typing import NDArray
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import replacing
-from fc_tf.data.images import load_images
-from fc_tf.inference.model import Floats, Model
+from fc_tf.core.progress import progress_bar
+from fc_tf.data.images import ImageInput, Pixels, UnreadableImage
+from fc_tf.data.preprocess import Prepared, Preprocess
+from fc_tf.inference.feature_cache import Floats
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+
+_CHUNK_PIXELS = 32 * 224**2
+_MOST_IMAGES = 512
 
 
-def feature_batches(model: Model, paths: Sequence[Path]) -> Iterator[tuple[list[Path], Floats]]:
-    """The readable files with their features. The next batch is decoded meanwhile."""
-    extract = model.extraction(len(paths))
-    images = load_images(paths, model.description.image_size)
+@dataclass(frozen=True)
+class Embedded:
+    features: Floats
+    """NaN where the image is unreadable."""
+    digests: NDArray[np.uint64]
+    thumbnails: Pixels
+    readable: NDArray[np.bool_]
+
+    def readable_parts(self) -> tuple[Floats, NDArray[np.uint64], Pixels]:
+        kept = slice(None) if self.readable.all() else self.readable
+        return self.features[kept], self.digests[kept], self.thumbnails[kept]
+
+
+def embed_chunks(
+    extract: Callable[[Pixels], Floats], preprocess: Preprocess, images: Sequence[ImageInput]
+) -> Iterator[Embedded]:
+    """Unreadable images are named in a warning. The next chunk is decoded meanwhile."""
+    outcomes = preprocess.prepare(images)
+    size = int(np.clip(_CHUNK_PIXELS // preprocess.size**2, 1, _MOST_IMAGES))
+    black = Prepared(np.zeros((preprocess.size, preprocess.size, 3), np.uint8), 0)
     with (
         ThreadPoolExecutor(1) as decoder,
-        tqdm(total=len(paths), unit=" images", leave=False, disable=None) as progress,
+        progress_bar(None, "embedding", len(images), unit=" images") as progress,
     ):
-        batch = list(itertools.islice(images, model.batch_size))
-        if not batch:
-            raise UserError("none of the files in --images is a readable image")
-        while batch:
-            upcoming = decoder.submit(list, itertools.islice(images, model.batch_size))
-            yield [path for path, _ in batch], extract(np.stack([pixels for _, pixels in batch]))
-            progress.update(len(batch))
-            batch = upcoming.result()
+        chunk = list(itertools.islice(outcomes, size))
+        while chunk:
+            upcoming = decoder.submit(list, itertools.islice(outcomes, size))
+            for outcome in chunk:
+                if isinstance(outcome, UnreadableImage):
+                    log.warning("skipped %s", outcome)
+            prepared = [one if isinstance(one, Prepared) else black for one in chunk]
+            readable = np.array([one is not black for one in prepared])
+            features = extract(np.stack([one.pixels for one in prepared]))
+            features[~readable] = np.nan
+            digests = np.array([one.digest for one in prepared], np.uint64)
+            yield Embedded(features, digests, np.stack([p.thumbnail for p in prepared]), readable)
+            progress.update(len(chunk))
+            chunk = upcoming.result()
 
 
-def embed(model: Model, paths: Sequence[Path]) -> tuple[list[Path], Floats]:
-    readable, features = zip(*feature_batches(model, paths), strict=True)
-    return list(itertools.chain(*readable)), np.concatenate(features)
-
-
-def write_features(out: Path, paths: Sequence[Path], features: Floats) -> None:
-    # Given a name instead of a file, NumPy would add .npz to it.
-    with replacing(out) as scratch, scratch.open("wb") as file:
-        np.savez(file, format=FORMAT, features=features, paths=[str(path) for path in paths])
+def embed_all(
+    extract: Callable[[Pixels], Floats], preprocess: Preprocess, images: Sequence[ImageInput]
+) -> Embedded:
+    chunks = list(embed_chunks(extract, preprocess, images))
+    return Embedded(
+        np.concatenate([chunk.features for chunk in chunks]),
+        np.concatenate([chunk.digests for chunk in chunks]),
+        np.concatenate([chunk.thumbnails for chunk in chunks]),
+        np.concatenate([chunk.readable for chunk in chunks]),
+    )

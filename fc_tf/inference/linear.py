@@ -1,70 +1,91 @@
-"""The classifier that `fit` learns: logistic regression on unit-length features, calibrated."""
+"""The one fitter of linear heads, and the temperature that calibrates them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
+import scipy.sparse
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import normalize
 
-from fc_tf.evaluation.probes import Examples, Features, Labels, held_out_folds
+from fc_tf.inference.head import Array, LinearHead, unit
 from fc_tf.models.fitted import dense_weights
 
-FOLDS = 5
-# Fixed, so that the cross-validated accuracy is not flattered by a search on the same folds.
-COST = 10
+_LEAST_SPREAD = 1e-3
 
 
 @dataclass(frozen=True)
-class LinearClassifier:
-    centre: Features
-    kernel: Features
-    bias: Features
-
-    def logits(self, features: Features) -> Features:
-        return (normalize(features) - self.centre) @ self.kernel + self.bias
-
-
-@dataclass(frozen=True)
-class CrossValidation:
-    accuracy: float
-    images: int
-    folds: int
-
-
-def fit_classifier(examples: Examples) -> tuple[LinearClassifier, CrossValidation | None]:
-    """Labels must run from 0 without gaps. With one image a class, nothing can be held out."""
-    classifier = _regress(examples)
-    folds = held_out_folds(examples.labels, FOLDS, seed=0)
-    if not folds:
-        return classifier, None
-    logits = np.concatenate([_regress(examples[~f]).logits(examples.features[f]) for f in folds])
-    labels = np.concatenate([examples.labels[fold] for fold in folds])
-    scale = _calibrate(logits, labels)
-    return (
-        replace(classifier, kernel=scale * classifier.kernel, bias=scale * classifier.bias),
-        CrossValidation(float(np.mean(logits.argmax(axis=1) == labels)), len(labels), len(folds)),
-    )
+class HeadSettings:
+    loss: str = "logistic"
+    """Or "ridge": the squared error against 0 and 1."""
+    penalty: float = 0.1
+    """On the squared weights, against the summed loss: scikit-learn's `alpha`, and 1 / `C`."""
+    balanced: bool = True
+    """Whether every class weighs the same."""
+    unit_length: bool = False
+    centred: bool = True
+    """Features are divided by their spread, so that one penalty suits every backbone. If they are
+    not centred first, that is their mean length.
+    """
+    iterations: int = 1000
 
 
-def _regress(examples: Examples) -> LinearClassifier:
-    unit = normalize(examples.features.astype(np.float64))
-    # Dividing by the spread lets one cost suit every backbone.
-    centre, spread = unit.mean(axis=0), max(np.sqrt(unit.var(axis=0).sum()), 1e-3)
-    regression = LogisticRegression(C=COST, class_weight="balanced", max_iter=1000)
-    regression.fit((unit - centre) / spread, examples.labels)
-    kernel, bias = dense_weights(regression, len(regression.classes_))
-    return LinearClassifier(centre, kernel / spread, bias)
+def fit_head(
+    features: Array,
+    labels: Array,
+    classes: int,
+    settings: HeadSettings,
+    weights: Array | None = None,
+) -> LinearHead:
+    """A class without examples gets a column of zeros. `weights` are the examples'."""
+    inputs = features.astype(np.float64)
+    inputs = unit(inputs) if settings.unit_length else inputs
+    centre, scale = _standardisation(inputs, settings.centred)
+    inputs = (inputs - centre) / scale
+    weights = np.ones(len(labels)) if weights is None else weights
+    if settings.balanced:
+        totals = np.bincount(labels, weights)
+        weights = weights * totals[totals > 0].mean() / totals[labels]
+
+    if np.ptp(labels) == 0:
+        kernel, bias = np.zeros((len(centre), classes)), np.zeros(classes)
+    elif settings.loss == "ridge":
+        kernel, bias = _ridge(inputs, labels, classes, weights, settings.penalty)
+    else:
+        regression = LogisticRegression(C=1 / settings.penalty, max_iter=settings.iterations)
+        kernel, bias = dense_weights(regression.fit(inputs, labels, weights), classes)
+    return LinearHead(centre, kernel / scale, bias, settings.unit_length)
 
 
-def _calibrate(logits: Features, labels: Labels) -> float:
-    """The factor on the logits that best explains held-out labels. It changes no prediction."""
+def temperature(logits: Array, labels: Array, bounds: tuple[float, float]) -> float:
+    """The factor on held-out logits that best explains their labels. It changes no prediction."""
     # Laplace's rule of succession: a few right answers do not justify certainty.
     doubt = 1 / (len(labels) + 2)
-    wanted = np.full(logits.shape, doubt / (logits.shape[1] - 1))
-    wanted[np.arange(len(labels)), labels] = 1 - doubt
+    right = logits[np.arange(len(labels)), labels]
+    wanted = (1 - doubt) * right + doubt * (logits.sum(axis=1) - right) / (logits.shape[1] - 1)
     best = minimize_scalar(
-        lambda scale: -np.sum(wanted * log_softmax(scale * logits, axis=1)), bounds=(0.1, 10)
+        lambda scale: np.sum(logsumexp(scale * logits, axis=1) - scale * wanted), bounds=bounds
     )
     return float(best.x)
+
+
+def _standardisation(inputs: Array, centred: bool) -> tuple[Array, float]:
+    if centred:
+        return inputs.mean(axis=0), max(np.sqrt(inputs.var(axis=0).sum()), _LEAST_SPREAD)
+    return np.zeros(inputs.shape[1]), np.linalg.norm(inputs, axis=1).mean() or 1.0
+
+
+def _ridge(
+    inputs: Array, labels: Array, classes: int, weights: Array, penalty: float
+) -> tuple[Array, Array]:
+    """scikit-learn's would hold the targets dense, which thousands of classes cannot afford."""
+    mean = np.average(inputs, axis=0, weights=weights)
+    roots = np.sqrt(weights)
+    rows = (inputs - mean) * roots[:, None]
+    targets = scipy.sparse.csr_array(
+        (roots, (labels, np.arange(len(labels)))), (classes, len(rows))
+    )
+    gram = rows.T @ rows + penalty * np.eye(len(mean))
+    kernel = scipy.linalg.solve(gram, (targets @ rows).T, assume_a="pos")
+    return kernel, np.bincount(labels, weights, classes) / weights.sum() - mean @ kernel

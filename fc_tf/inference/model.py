@@ -1,93 +1,150 @@
-"""A model as it is served, whether it came from Keras or from a SavedModel."""
+"""`Model`: what users hold."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+import io
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
-import tensorflow as tf
-from numpy.typing import NDArray
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
-from fc_tf.inference.description import Description
-from fc_tf.models.backbones.base import Predictor
+from fc_tf.core.guest import guest
+from fc_tf.core.outputs import Output
+from fc_tf.core.paths import AnyPath
+from fc_tf.data.images import ImageInput, Pixels
+from fc_tf.data.preprocess import Preprocess
+from fc_tf.data.sources.arrays import Images, list_images
+from fc_tf.inference import storage
+from fc_tf.inference.card import Card, Label
+from fc_tf.inference.embed import Embedded, embed_all, embed_chunks
+from fc_tf.inference.exemplars import Exemplars
+from fc_tf.inference.extractor import Extractor
+from fc_tf.inference.feature_cache import FeatureCache, Floats
+from fc_tf.inference.head import Head
 
-Floats = NDArray[np.floating]
-
-FREEZE_FROM = 2000
-"""Freezing a model takes seconds, so it is not done for fewer images than this."""
-_BATCH_PIXELS = 32 * 112**2
-_LUMA = [[0.299], [0.587], [0.114]]
-
-
-class Part(tf.Module):
-    """A function with its weights. It is traced once, and can be saved again after loading."""
-
-    def __init__(
-        self,
-        function: Callable[[tf.Tensor], tf.Tensor],
-        takes: tf.TensorSpec,
-        weights: list[tf.Variable],
-    ) -> None:
-        super().__init__()
-        self.weights = weights
-        self.apply = tf.function(function, input_signature=[takes], autograph=False)
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    description: Description
-    extractor: Part
-    """From uint8 [N, image_size, image_size, 3] to features."""
-    classifier: Part | None = None
-    """From features to probabilities."""
+    """A feature extractor, usually with a classifier. `fc_tf.fit` and `fc_tf.load` return one.
 
-    @classmethod
-    def from_predictor(cls, predictor: Predictor) -> "Model":
-        network = predictor.extractor()
-        _, size, _, channels = network.input_shape
+    Its methods take images as a path to a file or folder, as a list of paths, Pillow images or
+    uint8 arrays of any sizes, or as one array [N, height, width, 3]. They return a row for each,
+    in order; that of an unreadable image is blank.
 
-        def extract(images: tf.Tensor) -> tf.Tensor:
-            pixels = tf.cast(images, tf.float32)
-            return network(tf.round(pixels @ _LUMA) if channels == 1 else pixels)
+    >>> model = fc_tf.load("classifier")
+    >>> model.classes
+    ['blue', 'green', 'red']
+    >>> model.predict([Image.new("RGB", (64, 48), "red"), "missing.jpg"])["label"].isna().tolist()
+    [False, True]
+    """
 
-        extractor = Part(extract, tf.TensorSpec([None, size, size, 3], tf.uint8), _weights(network))
-        head = predictor.classifier
-        if head is None:
-            return cls(Description(size), extractor)
-        takes = tf.TensorSpec(network.output_shape, tf.float32)
-        classifier = Part(lambda features: head(features), takes, _weights(head))
-        return cls(Description(size, predictor.classes), extractor, classifier)
-
-    @classmethod
-    def load(cls, export: Path) -> "Model":
-        description = Description.read(export)
-        try:
-            saved = tf.saved_model.load(str(export))
-        except (OSError, IndexError, ValueError, tf.errors.OpError) as error:
-            raise UserError(
-                f"{export} is incomplete or damaged; copy or export it again"
-            ) from error
-        return cls(description, saved.extractor, getattr(saved, "classifier", None))
+    preprocess: Preprocess
+    extractor: Extractor
+    head: Head | None = None
+    card: Card = field(default_factory=Card)
+    exemplars: Exemplars | None = None
+    findings: Mapping[str, Any] = field(default_factory=dict)
+    """What `report` holds beyond the card."""
+    page: str = ""
+    """report.html"""
+    cache: FeatureCache = field(default_factory=lambda: FeatureCache(DataConfig().cache_root))
 
     @property
-    def batch_size(self) -> int:
-        return max(1, _BATCH_PIXELS // self.description.image_size**2)
+    def classes(self) -> list[Label]:
+        """The sorted names of the classes; none, if it only gives features."""
+        return list(self.card.classes)
 
-    def extraction(self, images: int) -> Callable[[NDArray[np.generic]], Floats]:
-        """A function from a batch to its features, to be used on about that many images."""
-        function = self.extractor.apply.get_concrete_function()
-        if images >= FREEZE_FROM:
-            # With constant weights, TensorFlow folds each batch-norm into its convolution.
-            function = convert_variables_to_constants_v2(function)
-        return lambda batch: tf.nest.flatten(function(tf.constant(batch)))[0].numpy()
+    @property
+    def report(self) -> dict[str, Any]:
+        """report.json: `classes`, `expected_accuracy`, the held-out `targets`' scores, and more."""
+        report = {"classes": self.classes, "expected_accuracy": None, "targets": {}}
+        report |= {**self.card.scores, **self.findings}
+        return copy.deepcopy({"format": storage.REPORT_FORMAT, **report})
 
-    def probabilities(self, features: Floats) -> Floats:
-        assert self.classifier is not None
-        return self.classifier.apply(features).numpy()
+    def embed(self, images: Images, *, progress: bool = True) -> Floats:
+        """The features, as float32 [N, H]."""
+        with guest(progress):
+            return self.embedded(list_images(images)).features
+
+    def predict_proba(self, images: Images, *, progress: bool = True) -> Floats:
+        """The probability of each of `classes`, as float32 [N, classes]."""
+        with guest(progress):
+            head = self.require_head()
+            chunks = self.chunks(list_images(images))
+            return np.concatenate([head.probabilities(chunk.features) for chunk in chunks])
+
+    def predict(self, images: Images, *, progress: bool = True) -> "pd.DataFrame":
+        """A table with the columns `path`, `label` and `probability`."""
+        import pandas as pd
+
+        with guest(progress):
+            head, listed = self.require_head(), list_images(images)
+            tables = [self._answers(head, chunk) for chunk in self.chunks(listed)]
+        table = pd.concat(tables, ignore_index=True)
+        if not table["label"].hasnans:  # Else pandas would turn whole numbers into floats.
+            table = table.infer_objects()
+        paths = [os.fspath(one) if isinstance(one, str | Path) else None for one in listed]
+        table.insert(0, "path", paths)
+        return table
+
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
+        """Writes a SavedModel folder, with report.json, and with report.html if there is one."""
+        with guest(), Output.model_folder(path, overwrite).writing() as folder:
+            storage.write(self, folder)
+
+    def require_head(self, name: str = "the model") -> Head:
+        if self.head is None:
+            raise UserError(
+                f"{name} gives features but has no classifier; run `fit` on a few labelled "
+                "images, and use the model that it makes"
+            )
+        return self.head
+
+    def features(self, pixels: Pixels) -> Floats:
+        """Of images that `preprocess` has prepared."""
+        return self.extractor.features(pixels, self.cache)
+
+    def chunks(self, images: Sequence[ImageInput]) -> Iterator[Embedded]:
+        yield from embed_chunks(self.features, self.preprocess, images)
+
+    def embedded(self, images: Sequence[ImageInput]) -> Embedded:
+        return embed_all(self.features, self.preprocess, images)
+
+    def _answers(self, head: Head, chunk: Embedded) -> "pd.DataFrame":
+        import pandas as pd
+
+        probabilities = head.probabilities(chunk.features)
+        labels = np.array(self.classes, object)[probabilities.argmax(axis=1)]
+        labels[~chunk.readable] = None
+        confidence = probabilities.max(axis=1).astype(float)
+        return pd.DataFrame({"label": pd.Series(labels, dtype=object), "probability": confidence})
+
+    def __repr__(self) -> str:
+        backbones = " + ".join(dict.fromkeys(block.backbone for block in self.card.blocks))
+        described = f"{backbones or 'a network'} at {self.preprocess.size} px"
+        return f"<fc_tf.Model: {described}, {len(self.classes)} classes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is the saved folder, zipped: it needs no download, and outlives a release."""
+        packed = io.BytesIO()
+        with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(packed, "w") as archive:
+            self.save(Path(folder, "model"))
+            for path in Path(folder, "model").rglob("*"):
+                archive.write(path, path.relative_to(Path(folder, "model")))
+        return unpickle, (packed.getvalue(), str(self.cache.root))
 
 
-def _weights(model: keras.Model) -> list[tf.Variable]:
-    return [variable.value for variable in model.variables]
+def unpickle(packed: bytes, cache_root: str) -> Model:
+    """Stored pickles name this function, so it stays here."""
+    with guest(), tempfile.TemporaryDirectory() as folder:
+        zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
+        return storage.read(Path(folder), FeatureCache(Path(cache_root)), at_once=True)

@@ -4,13 +4,13 @@ import keras
 import tensorflow as tf
 
 from fc_tf.data.stream import Batch
-from fc_tf.models.backbones.base import chain
+from fc_tf.models.backbones.base import in_series
 from fc_tf.models.losses import cross_entropy
 
 
 def discriminator(inputs: int, domains: int) -> keras.Model:
     dense = keras.layers.Dense
-    return chain([inputs], dense(256, "relu"), dense(256, "relu"), dense(domains))
+    return in_series([inputs], dense(256, "relu"), dense(256, "relu"), dense(domains))
 
 
 def domain_losses(logits: tf.Tensor, batch: Batch) -> tf.Tensor:

@@ -8,7 +8,7 @@ from fc_tf.core.config import RunConfig
 from fc_tf.core.errors import UserError, unknown
 from fc_tf.core.settings import setting
 from fc_tf.methods.entry import LogUniform, MethodEntry, OneOf
-from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones.catalog import find_backbone
 
 _MOST_CRITIC_WEIGHTS = 100_000_000
 
@@ -37,7 +37,7 @@ def _check_feature_critic(config: RunConfig) -> None:
         raise UserError(
             "--pretrain_share, --warmup_share and --finetune_share add up to more than 1; lower one"
         )
-    weights = BACKBONES[config.backbone].width ** 2 * settings.critic_width
+    weights = find_backbone(config.backbone).width ** 2 * settings.critic_width
     if settings.critic == "flatten" and weights > _MOST_CRITIC_WEIGHTS:
         raise UserError(
             f"--critic=flatten would need {weights:,} weights on {config.backbone}, over the limit "

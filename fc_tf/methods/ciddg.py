@@ -8,14 +8,14 @@ from fc_tf.data.stream import Batch
 from fc_tf.methods.adversary import discriminator, domain_losses, reverse
 from fc_tf.methods.base import Group, Method, Objective, Parameters, call
 from fc_tf.methods.context import Context
-from fc_tf.models.backbones.base import chain
+from fc_tf.models.backbones.base import in_series
 
 
 class Ciddg(Method):
     def build(self) -> None:
         width, classes, domains = self.network.width, self.network.classes, len(self.sources)
         self.overall = discriminator(width, domains)
-        self.per_class = chain(
+        self.per_class = in_series(
             [width],
             keras.layers.EinsumDense("nh,chk->nck", (classes, 64), "relu", bias_axes="ck"),
             keras.layers.EinsumDense("nck,ckd->ncd", (classes, domains), bias_axes="cd"),

@@ -9,7 +9,7 @@ from fc_tf.data.stream import Batch
 from fc_tf.methods.adversary import domain_losses
 from fc_tf.methods.base import Group, Method, Objective, Parameters, call
 from fc_tf.methods.context import Context
-from fc_tf.models.backbones.base import chain
+from fc_tf.models.backbones.base import in_series
 
 
 class CrossGrad(Method):
@@ -17,7 +17,7 @@ class CrossGrad(Method):
 
     def build(self) -> None:
         size, layers = self.config.image_size, keras.layers
-        self.domain_network = chain(
+        self.domain_network = in_series(
             (size, size, self.config.channels),
             layers.Conv2D(16, 5, strides=2, activation="relu"),
             layers.Conv2D(32, 3, strides=2, activation="relu"),

@@ -10,7 +10,7 @@ from fc_tf.data.stream import Batch
 from fc_tf.methods.adversary import discriminator, domain_losses, reverse
 from fc_tf.methods.base import Group, Method, Objective, Parameters, call
 from fc_tf.methods.context import Context
-from fc_tf.models.backbones.base import chain
+from fc_tf.models.backbones.base import in_series
 from fc_tf.models.network import pick
 
 _THUMBNAIL = 14
@@ -22,14 +22,14 @@ class Dsn(Method):
     def build(self) -> None:
         width, domains, size = self.network.width, len(self.sources), self.config.image_size
         dense = keras.layers.Dense
-        self.shrink = chain(
+        self.shrink = in_series(
             (size, size, self.config.channels),
             keras.layers.AveragePooling2D(size // _THUMBNAIL),
             keras.layers.Flatten(),
         )
         pixels = self.shrink.output_shape[-1]
         private = keras.initializers.RandomNormal(stddev=pixels**-0.5)((domains, pixels, width))
-        self.decoder = chain([width], dense(256, "relu"), dense(pixels))
+        self.decoder = in_series([width], dense(256, "relu"), dense(pixels))
         self.discriminator = discriminator(width, domains)
         self.groups["private"] = Group([keras.Variable(private)])
         self.groups["decoder"] = Group(self.decoder.variables)

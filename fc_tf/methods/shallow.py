@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
 from fc_tf.methods.base import Group, Method
-from fc_tf.models.backbones.base import Predictor, chain
+from fc_tf.models.backbones.base import Predictor, in_series
 from fc_tf.models.fitted import dense_weights
 
 Array = NDArray[Any]
@@ -28,7 +28,7 @@ class Shallow(Method):
         self.input_size = math.prod(inputs.shape[1:])
         codes = self.make_encoder(keras.layers.Flatten()(inputs))
         self.encoder = keras.Model(inputs, codes, name="encoder")
-        self.classifier = chain(
+        self.classifier = in_series(
             codes.shape[1:], keras.layers.Dense(self.network.classes, "softmax")
         )
         self.groups = {

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from fc_tf.models.backbones.base import chain
+from fc_tf.models.backbones.base import in_series
 from fc_tf.models.network import Weights
 
 Mean = Callable[[tf.Tensor], tf.Tensor]
@@ -16,7 +16,7 @@ class SetCritic:
 
     def __init__(self, inputs: int, hidden: int) -> None:
         dense = keras.layers.Dense
-        self.mlp = chain([inputs], dense(hidden, "relu"), dense(1, "softplus"), name="critic")
+        self.mlp = in_series([inputs], dense(hidden, "relu"), dense(1, "softplus"), name="critic")
 
     def __call__(self, omega: Weights, features: tf.Tensor, mean: Mean) -> tf.Tensor:
         """Scores each domain of [domains, size, H]; `mean` averages across replicas."""

@@ -53,8 +53,10 @@ class Network:
             for stage in backbone.stages[frozen_stages:]
             for variable in stage.trainable_variables
         ]
-        self._twins = [training_twin(stage, policy, gpu) for stage in backbone.stages]
-        self._dtype = keras.DTypePolicy(policy).compute_dtype
+        self._twins, self._dtype = backbone.stages, "float32"
+        if backbone.has_twins:
+            self._twins = [training_twin(stage, policy, gpu) for stage in backbone.stages]
+            self._dtype = keras.DTypePolicy(policy).compute_dtype
         self._real = np.arange(self.classes) < np.array([[len(names)] for names in head_classes])
 
     def weights(self) -> tuple[Weights, Weights]:

@@ -7,7 +7,7 @@ from fc_tf.core.guest import seeded
 from fc_tf.data.benchmark import Benchmark
 from fc_tf.methods.catalog import find_method
 from fc_tf.models.backbones.base import Backbone
-from fc_tf.models.backbones.build import build_backbone
+from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.models.losses import make_loss
 from fc_tf.models.network import Network
 from fc_tf.training import devices, start
@@ -35,7 +35,7 @@ def assemble(
     """Builds the network before the method, so that one seed starts every method alike."""
     method_class = pkgutil.resolve_name(find_method(config.method).implementation)
     with seeded(config.seed), machine.strategy.scope():
-        backbone = backbone or build_backbone(config)
+        backbone = backbone or config.part(BackboneSettings).build()
         loss = make_loss(config.loss, config.smoothing)
         network = Network(
             backbone,

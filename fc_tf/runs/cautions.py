@@ -8,7 +8,7 @@ from typing import Any
 from fc_tf.core.config import RunConfig
 from fc_tf.core.run_folder import Record, RunFolder
 from fc_tf.data.benchmark import Benchmark, Target
-from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones.catalog import find_backbone
 from fc_tf.models.loss_file import find_learned
 from fc_tf.runs.provenance import Provenance
 
@@ -64,7 +64,7 @@ def weak_scores(benchmark: Benchmark, scores: Record, targets: dict[str, Any]) -
 
 def no_gain(config: RunConfig, history: list[Record], scores: Record) -> Iterator[str]:
     """At step 0, a head fitted to a pretrained backbone is what `--steps=0` would give."""
-    pretrained = BACKBONES[config.backbone].pretrained and config.weights != "random"
+    pretrained = find_backbone(config.backbone).pretrained and config.weights != "random"
     untouched = pretrained and config.head_init == "fitted" and not config.init_from
     if untouched and history and "validation/accuracy" in scores:
         before, after = history[0]["validation/accuracy"], scores["validation/accuracy"]

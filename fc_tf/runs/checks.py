@@ -9,7 +9,7 @@ from fc_tf.data.benchmark import Plan
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.preprocess import Preprocess
 from fc_tf.methods.catalog import find_method
-from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones.catalog import find_backbone
 from fc_tf.models.backbones.weights import locate_weights
 from fc_tf.models.loss_file import find_learned
 from fc_tf.training.cluster import find_cluster
@@ -67,7 +67,7 @@ def _check_method(config: RunConfig, plan: Plan) -> None:
         )
     if config.batch_size < entry.min_batch_size:
         raise UserError(f"{name} needs a --batch_size of at least {entry.min_batch_size}")
-    stages = BACKBONES[config.backbone].stages
+    stages = find_backbone(config.backbone).stages
     if entry.trains_extractor and config.frozen_stages == stages:
         raise UserError(f"{name} trains the extractor; the most --frozen_stages is {stages - 1}")
 

@@ -11,8 +11,8 @@ from fc_tf.data.benchmark import Benchmark, Plan
 from fc_tf.evaluation.targets import FeaturesOf
 from fc_tf.itl.config import SearchConfig
 from fc_tf.itl.outer import OuterLoop
-from fc_tf.models.backbones.build import build_backbone
-from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones.build import BackboneSettings
+from fc_tf.models.backbones.catalog import find_backbone
 from fc_tf.models.loss_file import LearnedLoss
 from fc_tf.runs import resume
 from fc_tf.runs.assembly import set_up_machine
@@ -42,10 +42,10 @@ def run(
 
 
 def _pretrained_features(config: RunConfig, benchmark: Benchmark) -> FeaturesOf | None:
-    if not BACKBONES[config.backbone].pretrained:
+    if not find_backbone(config.backbone).pretrained:
         return None
     with seeded(config.seed):  # For --weights=random.
-        backbone = build_backbone(config)
+        backbone = config.part(BackboneSettings).build()
     sources = Benchmark(benchmark.sources, (), shared=True)
     inputs = Inputs(sources, backbone, len(backbone.stages), config.part(PrefixSettings))
     return inputs.through(backbone.stages)

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from fc_tf.core.guest import seeding_globals
 from fc_tf.core.run_folder import FORMAT, RunFolder
 from fc_tf.data.benchmark import Benchmark, Plan
 from fc_tf.evaluation.targets import project_target, remembering, score_target
-from fc_tf.inference.export import export_predictor
+from fc_tf.inference import storage
 from fc_tf.methods.catalog import METHODS
 from fc_tf.runs import cautions, resume
 from fc_tf.runs.assembly import assemble, method_seed, set_up_machine
 from fc_tf.runs.checks import check_replicas
+from fc_tf.runs.trained import as_model, card_of
 from fc_tf.training.devices import Machine
 from fc_tf.training.journal import Journal, sample_images
 from fc_tf.training.records import Periods, Records
@@ -113,8 +115,10 @@ def _conclude(
     if config.export:
         with replacing(folder.extractor) as scratch:
             predictor.extractor().save(scratch)
-        sample = benchmark.sources[0].train.read(slice(8)).astype(np.uint8)
-        export_predictor(predictor, folder.export, sample)
+        model = as_model(predictor, benchmark.preprocess)
+        model = replace(model, card=card_of(model, config, benchmark, folder, targets))
+        with replacing(folder.export) as scratch:
+            storage.write(model, scratch, reports=False)
 
     history = records.journal.history
     warnings = [

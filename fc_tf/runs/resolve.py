@@ -4,13 +4,15 @@ import dataclasses
 import os
 from typing import Any
 
-from fc_tf.core.config import RunConfig
+from fc_tf.core.config import DataConfig, RunConfig
 from fc_tf.core.errors import UserError, unknown
 from fc_tf.core.paths import AnyPath, local_path
 from fc_tf.core.presets import read_preset
 from fc_tf.core.settings import Settings, build, declared, parse
 from fc_tf.methods.catalog import METHODS, find_method
-from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones import own
+from fc_tf.models.backbones.build import check_size
+from fc_tf.models.backbones.catalog import find_backbone
 
 _DEFAULT_TARGETS = {
     "rotated_mnist": ("M0",),
@@ -49,6 +51,8 @@ def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -
     chosen = with_preset(settings, **more)
     method = str(chosen.get("method", RunConfig.method))
     known = known_settings(method)
+    if own.is_keras_model(chosen.get("backbone")):
+        chosen["backbone"] = own.as_file(chosen["backbone"], build(DataConfig, chosen).cache_root)
     for name, value in chosen.items():
         if name not in known:
             raise unknown("flag", f"--{name}", (f"--{option}" for option in known))
@@ -58,12 +62,15 @@ def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -
     backbone = chosen.setdefault(
         "backbone", "lenet" if dataset == "rotated_mnist" else "dinov2_small"
     )
+    backbone = chosen["backbone"] = find_backbone(backbone).name
     target = chosen.get("target", _DEFAULT_TARGETS.get(dataset, ()))
     chosen["target"] = () if target == ("none",) else tuple(dict.fromkeys(target))
     entry = find_method(method)
-    layered = {**BACKBONES[backbone].defaults, **entry.defaults, **chosen}
+    layered = {**find_backbone(backbone).defaults, **entry.defaults, **chosen}
     if entry.fixed_features:
-        layered["frozen_stages"] = BACKBONES[backbone].stages * BACKBONES[backbone].pretrained
+        layered["frozen_stages"] = (
+            find_backbone(backbone).stages * find_backbone(backbone).pretrained
+        )
     config = build(RunConfig, layered, method_settings=build(entry.settings, layered))
     if config.needs_validation and not config.val_fraction:
         config = dataclasses.replace(config, val_fraction=_DEFAULT_VAL_FRACTION)
@@ -79,19 +86,13 @@ def _check(config: RunConfig) -> None:
         raise UserError(
             "--dataset=rotated_mnist takes no --data_dir; add --dataset=folder for yours"
         )
-    backbone = BACKBONES[config.backbone]
+    backbone = find_backbone(config.backbone)
     if config.frozen_stages > backbone.stages:
         raise UserError(
             f"--frozen_stages={config.frozen_stages} is too large; "
             f"{config.backbone} has {backbone.stages} stages"
         )
-    multiple = backbone.size_multiple
-    size = max(backbone.min_size, round(config.image_size / multiple) * multiple)
-    if size != config.image_size:
-        raise UserError(
-            f"{config.backbone} cannot take --image_size={config.image_size}; "
-            f"the nearest size it can is {size}"
-        )
+    check_size(backbone, config.image_size)
     if len(config.lr_drop_steps) != len(config.lr_drop_factors):
         raise UserError("--lr_drop_factors needs one factor for each of --lr_drop_steps")
     if list(config.lr_drop_steps) != sorted(config.lr_drop_steps):

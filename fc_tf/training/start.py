@@ -1,26 +1,25 @@
 """Starting weights other than random ones: an earlier run's, or heads fitted to the features."""
 
 import logging
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from fc_tf.core.errors import UserError
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
 from fc_tf.evaluation.targets import FeaturesOf
-from fc_tf.models.fitted import dense_weights
+from fc_tf.inference.linear import HeadSettings, fit_head
 from fc_tf.models.network import Network
 from fc_tf.training import checkpoints
 
 log = logging.getLogger(__name__)
 
 _MOST_IMAGES = 1000
+# At unit length this penalty is strong, which is what holds up under a shift.
+_HEAD = HeadSettings(penalty=1, balanced=False, centred=False, iterations=200)
 
 
 def copy_weights(network: Network, run_dir: str) -> bool:
@@ -53,12 +52,6 @@ def fit_heads(
         own = splits if len(kernel) == 1 else [splits[head]]
         features = np.concatenate([features_of(split) for split in own])
         labels = np.concatenate([split.labels for split in own])
-        if len(np.unique(labels)) < 2:
-            continue
-        # At unit length the default penalty is strong, which is what holds up under a shift.
-        length = float(np.linalg.norm(features, axis=1).mean()) or 1.0
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = LogisticRegression(max_iter=200).fit(features / length, labels)
-        scaled, bias[head] = dense_weights(model, network.classes)
-        kernel[head] = scaled / length
+        fitted = fit_head(features, labels, network.classes, _HEAD)
+        kernel[head], bias[head] = fitted.kernel, fitted.bias
     checkpoints.restore(network.heads.variables, [kernel, bias])

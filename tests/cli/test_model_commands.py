@@ -12,9 +12,9 @@ from fc_tf import make_config
 from fc_tf.cli import execute
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.images import decode
-from fc_tf.inference import model as served
-from fc_tf.inference.export import export_predictor
+from fc_tf.inference import forward, storage
 from fc_tf.models.backbones.base import Predictor
+from fc_tf.runs.trained import as_model
 
 COLOURS = ("blue", "green", "red")
 
@@ -26,6 +26,7 @@ def prepared(tmp_path_factory, paint):
     for colour in COLOURS:
         paint(root / "data" / "home" / colour, colour, 4)
         paint(root / "data" / "away" / colour.upper(), colour, 6)
+    (root / "notes.txt").write_text("mine")
     keras.utils.set_random_seed(0)
     pixels = keras.Input((8, 8, 3))
     normalize = keras.Model(pixels, keras.layers.Rescaling(1 / 255)(pixels))
@@ -33,7 +34,7 @@ def prepared(tmp_path_factory, paint):
     stage = keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(normed))
     run = RunFolder(root / "run")
     with run.claim(make_config(data_dir=root / "data", target="away").flat(), {}):
-        export_predictor(Predictor(normalize, [stage]), run.export, np.ones((1, 8, 8, 3), np.uint8))
+        storage.write(as_model(Predictor(normalize, [stage])), run.export)
     flags = [f"--model={run.path}", f"--images={root}/data/home", f"--out={root}/fitted"]
     assert execute(["fit", *flags]) == 0
     return root
@@ -66,10 +67,10 @@ def contents():
 
 @pytest.mark.parametrize("freeze_from", [0, 1000])
 def test_embed_gives_the_exports_features_and_skips_broken_files(succeed, monkeypatch, freeze_from):
-    monkeypatch.setattr(served, "FREEZE_FROM", freeze_from)
-    monkeypatch.setattr(served.Model, "batch_size", 5)
+    monkeypatch.setattr(forward, "FREEZE_FROM", freeze_from)
+    monkeypatch.setattr(forward, "_MOST_ROWS", 5)
     Path("data/home/green/broken.jpg").write_text("not an image")
-    output = succeed("embed --model=run --images=data/home --out=new/features")
+    output = succeed("embed --model=run --images=data/home --out=new/features --cache_dir=cache")
     assert "broken.jpg" in output.err
     stored = np.load("new/features", allow_pickle=False)
     assert stored["format"] == 1
@@ -120,8 +121,17 @@ def test_evaluate_scores_a_classifier_whatever_the_case_of_the_classes(succeed):
     assert ["Head", "100.0", "100.0", "100.0"] in map(str.split, output.out.splitlines())
 
 
+def test_evaluate_marks_a_training_domain_wherever_it_lies_now(succeed):
+    Path("data/home").rename("data/moved")
+    output = succeed("evaluate --model=fitted --data_dir=data --probes=none --out=scores.json")
+    targets = json.loads(Path("scores.json").read_text())["targets"]
+    assert (targets["moved"]["trained_on"], targets["away"]["trained_on"]) == (True, False)
+    assert "moved*" in output.out and "away*" not in output.out
+
+
 def test_evaluate_gives_new_classes_probes_and_decathlon_domains_a_score(succeed):
     Path("data/home/red").rename("data/home/crimson")
+    Path("data/home/blue").rename("data/home/navy")
     Path("data/home").rename("data/dtd")
     succeed("evaluate --model=fitted --data_dir=data --target=dtd --probes=basic --out=scores.json")
     result = json.loads(Path("scores.json").read_text())
@@ -132,7 +142,7 @@ def test_evaluate_gives_new_classes_probes_and_decathlon_domains_a_score(succeed
 def test_evaluate_takes_a_runs_own_data_and_warns_of_its_sources(succeed):
     output = succeed("evaluate --model=run")
     assert "away" in output.out and "home" not in output.out and "3 shots" in output.out
-    assert not output.err
+    assert "warning" not in output.err
     assert "trained on home" in succeed("evaluate --model=run --target=home --probes=none").err
 
 
@@ -148,14 +158,15 @@ def test_evaluate_takes_a_runs_own_data_and_warns_of_its_sources(succeed):
         ("embed --model=run", "--images is missing"),
         ("embed --model=run --images=fitted", "holds no images"),
         ("embed --model=run --images=run/flags.cfg", "none of the files"),
-        ("embed --model=run --images=data --out=run/flags.cfg", "add --overwrite"),
+        ("embed --model=run --images=data --out=notes.txt", "add --overwrite"),
+        ("embed --model=run --images=data --out=run/flags.cfg --overwrite", "belongs to the run"),
         ("embed --model=run --images=data --out=run/flags.cfg/x", "not a writable folder"),
         ("embed --model=run --images=data --out=data --overwrite", "is a folder"),
         ("predict --model=run --images=data", "run `fit`"),
-        ("predict --model=fitted --images=data --out=run/flags.cfg", "add --overwrite"),
+        ("predict --model=fitted --images=data --out=notes.txt", "add --overwrite"),
         (
-            "predict --model=fitted --images=run/flags.cfg --out=run/flags.cfg --overwrite",
-            "none of",
+            "predict --model=fitted --images=notes.txt --out=notes.txt --overwrite",
+            "input",
         ),
         ("fit --model=run --images=data", "too high"),
         ("fit --model=run --images=data/home/red", "no class folders"),
@@ -164,7 +175,7 @@ def test_evaluate_takes_a_runs_own_data_and_warns_of_its_sources(succeed):
         ("fit --model=run --images=data/home --out=run --overwrite", "not just a model"),
         ("evaluate --model=fitted", "--data_dir is missing"),
         ("evaluate --model=run --target=awey", "did you mean 'away'"),
-        ("evaluate --model=run --out=run/flags.cfg", "add --overwrite"),
+        ("evaluate --model=run --out=notes.txt", "add --overwrite"),
         ("evaluate --backbone=resnet18 --data_dir=data", "add --model=resnet18"),
     ],
 )

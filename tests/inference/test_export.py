@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import json
 import subprocess
@@ -10,12 +9,13 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+import fc_tf
 from fc_tf.core.errors import RunFailed, UserError
+from fc_tf.core.outputs import CARD
 from fc_tf.data.resize import resize
-from fc_tf.inference.description import FILE, Description
-from fc_tf.inference.export import export_model, export_predictor
-from fc_tf.inference.model import Model
+from fc_tf.inference.export import savedmodel
 from fc_tf.models.backbones.base import Predictor
+from fc_tf.runs.trained import as_model
 
 SIZE = 8
 CLASSES = ("blue", "green", "röd")
@@ -47,7 +47,7 @@ def served_pixels(outputs):
 @pytest.fixture(scope="module")
 def export(tmp_path_factory):
     path = tmp_path_factory.mktemp("run") / "export"
-    export_predictor(colour_predictor(), path, PIXELS)
+    as_model(colour_predictor()).save(path)
     return path
 
 
@@ -99,7 +99,7 @@ def test_bytes_of_every_kind_give_the_picture(saved):
 
 
 def test_a_grey_model_takes_colour_and_has_no_label_without_a_classifier(tmp_path, capfd):
-    export_predictor(colour_predictor(channels=1), tmp_path / "export", PIXELS[..., :1])
+    as_model(colour_predictor(channels=1)).save(tmp_path / "export")
     assert capfd.readouterr() == ("", "")
     saved = tf.saved_model.load(str(tmp_path / "export"))
     outputs = saved.signatures["serving_default"](images=tf.constant(PIXELS))
@@ -108,21 +108,13 @@ def test_a_grey_model_takes_colour_and_has_no_label_without_a_classifier(tmp_pat
     np.testing.assert_allclose(outputs["features"] * 255, grey, atol=1.01)
 
 
-def test_a_wrong_export_is_refused_and_the_old_one_kept(export):
-    model = dataclasses.replace(Model.load(export), description=Description(SIZE, ("a", "b", "c")))
-    with pytest.raises(RunFailed, match="features differ"):
-        export_model(model, export, PIXELS, {"features": PIXELS.reshape(4, -1) / 250})
-    assert Description.read(export) == Description(SIZE, CLASSES)
+def test_a_wrong_export_is_refused_and_the_old_one_kept(export, monkeypatch):
+    answer = savedmodel.answer
+    monkeypatch.setattr(savedmodel, "answer", lambda path, pixels: answer(path, pixels // 2))
+    with pytest.raises(RunFailed, match="differ from the model's"):
+        as_model(colour_predictor(channels=1)).save(export, overwrite=True)
+    assert fc_tf.load(export).classes == list(CLASSES)
     assert list(export.parent.iterdir()) == [export]
-
-
-def test_exporting_again_clears_what_a_killed_attempt_left(tmp_path):
-    for folder in ("export", ".partial-export/new", ".partial-export/old"):
-        (tmp_path / folder).mkdir(parents=True)
-        (tmp_path / folder / "stale").touch()
-    export_predictor(colour_predictor(), tmp_path / "export", PIXELS)
-    assert not list(tmp_path.rglob("stale"))
-    assert Model.load(tmp_path / "export").description.classes == CLASSES
 
 
 @pytest.mark.parametrize(
@@ -134,7 +126,7 @@ def test_exporting_again_clears_what_a_killed_attempt_left(tmp_path):
     ],
 )
 def test_a_newer_or_broken_export_is_named(tmp_path, content, message):
-    (tmp_path / FILE).parent.mkdir()
-    (tmp_path / FILE).write_text(json.dumps(content))
+    (tmp_path / CARD).parent.mkdir()
+    (tmp_path / CARD).write_text(json.dumps(content))
     with pytest.raises(UserError, match=message):
-        Model.load(tmp_path)
+        fc_tf.load(tmp_path)

@@ -13,18 +13,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file, save_file
 
 from fc_tf.core.errors import UserError
-from fc_tf.models.backbones.alexnet import alexnet
 from fc_tf.models.backbones.base import Predictor
+from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.models.backbones.catalog import BACKBONES
-from fc_tf.models.backbones.dinov2 import dinov2_small
-from fc_tf.models.backbones.resnet import resnet18, resnet50
 from fc_tf.models.backbones.weights import locate_weights
+
+
+def build(name, size, weights=""):
+    return BackboneSettings(name, size, weights).build()
 
 
 @pytest.fixture(scope="module")
 def published():
     """Builds each backbone once for each size."""
-    return functools.cache(lambda build, size: build(size, ""))
+    return functools.cache(build)
 
 
 def extractor(backbone):
@@ -139,40 +141,44 @@ def resnet18_state():
     return load_file(locate_weights("resnet18", ""))
 
 
-@pytest.mark.parametrize(("build", "size"), [(resnet18, 72), (dinov2_small, 112)])
-def test_features_match_pytorch(build, size, published, real_data):
-    reference = np.load(real_data(f"{build.__name__}_reference.npz"))
-    backbone = published(build, size)
-    assert len(backbone.stages) == BACKBONES[build.__name__].stages
+@pytest.mark.parametrize("name", ["resnet18", "dinov2_small", "dinov2_base", "siglip2_base"])
+def test_features_match_pytorch(name, real_data):
+    reference = np.load(real_data(f"{name}_reference.npz"))
+    backbone = build(name, reference["images"].shape[1])
+    assert len(backbone.stages) == BACKBONES[name].stages
     assert relative_error(features(backbone, reference["images"]), reference["features"]) < 1e-3
 
 
 def test_resnet50_matches_numpy():
     # The strided convolutions meet odd sides (75, 19, 5) and an even one (10).
     expected = numpy_resnet50(load_file(locate_weights("resnet50", "")), noise(75))
-    assert relative_error(features(resnet50(75, ""), noise(75)), expected) < 1e-3
+    assert relative_error(features(build("resnet50", 75, ""), noise(75)), expected) < 1e-3
 
 
 @pytest.mark.parametrize("size", [160, 224, 260])
 def test_alexnet_matches_numpy(size, alexnet_file):
-    backbone = alexnet(size, str(alexnet_file))
+    backbone = build("alexnet", size, str(alexnet_file))
     expected = numpy_alexnet(load_file(alexnet_file), noise(size))
     assert relative_error(features(backbone, noise(size)), expected) < 1e-3
     assert len(backbone.stages) == BACKBONES["alexnet"].stages
     assert [backbone.stages[index].input_shape[1] for index in backbone.dropout] == [9216, 4096]
 
 
-@pytest.mark.parametrize("build", [resnet18, dinov2_small, alexnet])
-def test_random_weights_tell_images_apart_at_the_smallest_size(build):
+@pytest.mark.parametrize("name", ["resnet18", "dinov2_small", "alexnet"])
+def test_random_weights_tell_images_apart_at_the_smallest_size(name):
     keras.utils.set_random_seed(0)
-    size = BACKBONES[build.__name__].min_size
-    first, second = features(build(size, "random"), noise(size))
+    size = BACKBONES[name].min_size
+    first, second = features(build(name, size, "random"), noise(size))
     assert 0.01 < np.std(first - second) < 10
 
 
-@pytest.mark.parametrize(("build", "size"), [(resnet18, 72), (dinov2_small, 112), (alexnet, 100)])
-def test_keras_file_loads_without_this_package(build, size, published, alexnet_file, tmp_path):
-    backbone = alexnet(size, str(alexnet_file)) if build is alexnet else published(build, size)
+@pytest.mark.parametrize(
+    ("name", "size"), [("resnet18", 72), ("dinov2_small", 112), ("alexnet", 100)]
+)
+def test_keras_file_loads_without_this_package(name, size, published, alexnet_file, tmp_path):
+    backbone = (
+        build("alexnet", size, str(alexnet_file)) if name == "alexnet" else published(name, size)
+    )
     model, path = extractor(backbone), tmp_path / "extractor.keras"
     assert "fc_tf" not in model.to_json()
     model.save(path)
@@ -206,7 +212,7 @@ def slope_and_curvature(stage, x, direction):
 
 @pytest.mark.parametrize("index", [5, 11])
 def test_dinov2_second_derivatives_match_finite_differences(index, published):
-    stage = with_dtype(published(dinov2_small, 112).stages[index], "float64")
+    stage = with_dtype(published("dinov2_small", 112).stages[index], "float64")
     x, direction = np.random.default_rng(0).normal(0.5, size=(2, 1, *stage.input_shape[1:]))
     (ahead, _), (_, curvature), (behind, _) = (
         slope_and_curvature(stage, x + step * direction, direction) for step in (1e-5, 0, -1e-5)
@@ -216,9 +222,9 @@ def test_dinov2_second_derivatives_match_finite_differences(index, published):
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 @pytest.mark.parametrize("index", [0, -1])
-@pytest.mark.parametrize(("build", "size"), [(resnet18, 72), (dinov2_small, 112)])
-def test_stages_run_in_half_precision(build, size, index, policy, published):
-    stage = published(build, size).stages[index]
+@pytest.mark.parametrize(("name", "size"), [("resnet18", 72), ("dinov2_small", 112)])
+def test_stages_run_in_half_precision(name, size, index, policy, published):
+    stage = published(name, size).stages[index]
     x = np.random.default_rng(0).normal(size=(1, *stage.input_shape[1:])).astype("float32")
     half = with_dtype(stage, policy)(x)
     assert half.dtype.name == policy.removeprefix("mixed_")
@@ -230,8 +236,8 @@ def test_local_file_may_be_prefixed_and_half_precision(dtype, resnet18_state, pu
     path = tmp_path / "my weights.safetensors"
     kept = {name: value for name, value in resnet18_state.items() if value.ndim}
     save_file({f"module.{name}": value.astype(dtype) for name, value in kept.items()}, path)
-    expected = features(published(resnet18, 72), noise(72))
-    assert 0 < relative_error(features(resnet18(72, str(path)), noise(72)), expected) < 0.1
+    expected = features(published("resnet18", 72), noise(72))
+    assert 0 < relative_error(features(build("resnet18", 72, str(path)), noise(72)), expected) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -245,13 +251,13 @@ def test_local_file_may_be_prefixed_and_half_precision(dtype, resnet18_state, pu
 def test_unsound_weights_are_refused(change, cause, resnet18_state, tmp_path):
     path = tmp_path / "other.safetensors"
     save_file(resnet18_state | change, path)
-    message = refusal(resnet18, 32, str(path))
+    message = refusal(build, "resnet18", 32, str(path))
     assert str(path) in message and cause in message
 
 
 def test_another_architecture_is_refused():
     path = str(locate_weights("resnet18", ""))
-    assert "does not hold alexnet weights: it has no tensor" in refusal(alexnet, 63, path)
+    assert "does not hold alexnet weights: it has no tensor" in refusal(build, "alexnet", 63, path)
     assert "lenet takes no --weights" in refusal(locate_weights, "lenet", path)
 
 
@@ -272,7 +278,7 @@ def test_pytorch_file_without_torch_gets_the_conversion_command(tmp_path, monkey
 
 
 def test_alexnet_says_where_its_weights_come_from():
-    assert "torchvision.models.alexnet" in refusal(alexnet, 224, "")
+    assert "torchvision.models.alexnet" in refusal(build, "alexnet", 224, "")
 
 
 def test_only_a_cached_copy_works_offline(tmp_path, monkeypatch):
@@ -280,7 +286,7 @@ def test_only_a_cached_copy_works_offline(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert locate_weights("resnet18", "") == downloaded
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    assert "cannot download timm/resnet18.a1_in1k" in refusal(resnet18, 32, "")
+    assert "cannot download timm/resnet18.a1_in1k" in refusal(build, "resnet18", 32, "")
 
 
 def test_locating_weights_needs_no_tensorflow():

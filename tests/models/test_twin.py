@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fc_tf.models.backbones.base import chain
+from fc_tf.models.backbones.base import in_series
 from fc_tf.models.twin import training_twin
 
 
@@ -34,7 +34,7 @@ def derivatives(model, weights, inputs):
     ],
 )
 def test_twin_layers_have_the_stock_layers_derivatives(shape, layer, gpu):
-    stage = chain(shape, layer())
+    stage = in_series(shape, layer())
     twin = training_twin(stage, "float32", gpu)
     assert type(twin.layers[-1]) is not type(stage.layers[-1])
     inputs = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)

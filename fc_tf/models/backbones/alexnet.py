@@ -1,19 +1,20 @@
 """AlexNet up to fc7 (Krizhevsky 2014), laid out and named as in torchvision."""
 
 import math
+from pathlib import Path
 
 from keras import KerasTensor, layers, ops
 
 from fc_tf.models.backbones.base import Backbone
-from fc_tf.models.backbones.parts import as_stages, imagenet_normalize, linear
-from fc_tf.models.backbones.weights import load_weights, locate_weights
+from fc_tf.models.backbones.entry import BackboneEntry
+from fc_tf.models.backbones.parts import as_stages, linear, normalization
+from fc_tf.models.backbones.weights import load_weights
 
 _GRID = 6
 
 
-def alexnet(size: int, weights: str) -> Backbone:
-    path = locate_weights("alexnet", weights)
-    common = {"activation": "relu", "kernel_initializer": "zeros" if path else "he_normal"}
+def alexnet(entry: BackboneEntry, size: int, channels: int, weights: Path | None) -> Backbone:
+    common = {"activation": "relu", "kernel_initializer": "zeros" if weights else "he_normal"}
 
     def conv(x: KerasTensor, index: int, filters: int, kernel: int) -> KerasTensor:
         return layers.Conv2D(filters, kernel, padding="same", name=f"features.{index}", **common)(x)
@@ -34,9 +35,9 @@ def alexnet(size: int, weights: str) -> Backbone:
             linear(4096, "classifier.4", **common),
         ],
     )
-    if path:
-        load_weights("alexnet", path, stages)
-    return Backbone(imagenet_normalize(size), stages, dropout={5: 0.5, 6: 0.5})
+    if weights:
+        load_weights(entry.name, weights, stages)
+    return Backbone(normalization(entry, size), stages, dropout={5: 0.5, 6: 0.5})
 
 
 def _max_pool(x: KerasTensor) -> KerasTensor:

@@ -16,6 +16,8 @@ class Backbone:
     """Each takes the output of the one before; the last returns features, [N, H]."""
     dropout: Mapping[int, float] = field(default_factory=dict)
     """The rate at which training drops a stage's inputs, by its position in `stages`."""
+    has_twins: bool = True
+    """Whether training may rebuild its layers. A user's own model trains as it is."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Predictor:
         return keras.Model(pixels, features, name="extractor")
 
 
-def chain(shape: Sequence[int], *layers: keras.Layer, name: str | None = None) -> keras.Model:
+def in_series(shape: Sequence[int], *layers: keras.Layer, name: str | None = None) -> keras.Model:
     """A functional model that applies `layers` in turn to inputs of one example's `shape`."""
     outputs = inputs = keras.Input(shape)
     for layer in layers:

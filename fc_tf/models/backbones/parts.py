@@ -7,13 +7,12 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
-_IMAGENET_STD = np.array([0.229, 0.224, 0.225])
+from fc_tf.models.backbones.entry import BackboneEntry
 
 
-def imagenet_normalize(size: int) -> keras.Model:
-    pixels = keras.Input((size, size, 3))
-    scale, offset = 1 / (255 * _IMAGENET_STD), -_IMAGENET_MEAN / _IMAGENET_STD
+def normalization(entry: BackboneEntry, size: int) -> keras.Model:
+    pixels, deviation = keras.Input((size, size, 3)), np.array(entry.deviation)
+    scale, offset = 1 / (255 * deviation), -np.array(entry.mean) / deviation
     normalized = layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
     return keras.Model(pixels, normalized, name="normalize")
 

@@ -1,24 +1,18 @@
-"""ResNet-18 and ResNet-50 (He et al. 2016), laid out and named as in timm and torchvision."""
+"""ResNets (He et al. 2016), laid out and named as in timm and torchvision."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from keras import KerasTensor, layers
 
 from fc_tf.models.backbones.base import Backbone
-from fc_tf.models.backbones.parts import as_stages, imagenet_normalize
-from fc_tf.models.backbones.weights import load_weights, locate_weights
+from fc_tf.models.backbones.entry import BackboneEntry, ResNetShape
+from fc_tf.models.backbones.parts import as_stages, normalization
+from fc_tf.models.backbones.weights import load_weights
 
 Branch = Sequence[tuple[int, int, int]]
 """The filters, kernel size and stride of each convolution in a block."""
-
-
-def resnet18(size: int, weights: str) -> Backbone:
-    return _resnet("resnet18", size, weights, _basic, depths=(2, 2, 2, 2))
-
-
-def resnet50(size: int, weights: str) -> Backbone:
-    return _resnet("resnet50", size, weights, _bottleneck, depths=(3, 4, 6, 3))
 
 
 def _basic(width: int, stride: int) -> Branch:
@@ -29,11 +23,10 @@ def _bottleneck(width: int, stride: int) -> Branch:
     return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
 
 
-def _resnet(
-    name: str, size: int, weights: str, branch: Callable[[int, int], Branch], depths: Sequence[int]
-) -> Backbone:
-    path = locate_weights(name, weights)
-    init = "zeros" if path else "he_normal"
+def resnet(entry: BackboneEntry, size: int, channels: int, weights: Path | None) -> Backbone:
+    assert isinstance(entry.shape, ResNetShape)
+    depths, branch = entry.shape.depths, _bottleneck if entry.shape.bottleneck else _basic
+    init = "zeros" if weights else "he_normal"
 
     def stage(index: int, x: KerasTensor) -> KerasTensor:
         if index == 0:
@@ -44,9 +37,9 @@ def _resnet(
         return layers.GlobalAveragePooling2D()(x) if index == 3 else x
 
     stages = as_stages(size, [partial(stage, index) for index in range(4)])
-    if path:
-        load_weights(name, path, stages)
-    return Backbone(imagenet_normalize(size), stages)
+    if weights:
+        load_weights(entry.name, weights, stages)
+    return Backbone(normalization(entry, size), stages)
 
 
 def _stem(x: KerasTensor, init: str) -> KerasTensor:

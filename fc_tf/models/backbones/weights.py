@@ -7,20 +7,14 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file
 
 from fc_tf.core.errors import UserError
-from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones import hub, own
+from fc_tf.models.backbones.catalog import find_backbone
 
 Tensors = dict[str, np.ndarray]
 """A PyTorch state dict, with its names and axis order."""
 
-REPOSITORIES = {
-    "resnet18": "timm/resnet18.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-    "dinov2_small": "facebook/dinov2-small",
-}
-_PUBLISHED_FILE = "model.safetensors"
 _TORCH_SUFFIXES = (".pth", ".pt", ".bin")
 _TORCH_NAMES = {
     "kernel": "weight",
@@ -37,13 +31,23 @@ _PRETRAINING_STATE = ("num_batches_tracked", "mask_token")
 
 def locate_weights(backbone: str, weights: str) -> Path | None:
     """The file that `--weights` means, downloaded if need be, or None for a random start."""
-    if weights == "random":
+    entry = find_backbone(backbone)
+    is_own = own.is_keras_file(backbone)
+    if weights and (is_own or (weights != "random" and not entry.pretrained)):
+        raise UserError(f"{backbone} takes no --weights file; name its network with --backbone")
+    if weights == "random" or is_own or not entry.pretrained:
         return None
-    if not BACKBONES[backbone].pretrained:
-        if weights:
-            raise UserError(f"{backbone} takes no --weights file; name its network with --backbone")
-        return None
-    path = Path(weights).expanduser() if weights else _published(backbone)
+    if weights.startswith(hub.PREFIX):
+        path = hub.fetch(hub.parse(weights), hub.WEIGHTS)
+    elif weights:
+        path = Path(weights).expanduser()
+    elif entry.checkpoint:
+        path = hub.fetch(entry.checkpoint, hub.WEIGHTS)
+    else:
+        raise UserError(
+            f"{backbone} has no weights to download; pass --weights=FILE with torchvision's, which "
+            f"torchvision.models.{backbone}(weights='DEFAULT') saves in ~/.cache/torch/hub"
+        )
     if not path.is_file():
         raise UserError(f"--weights={path} is not a file; give a .safetensors or .pth file")
     if path.suffix.lower() in _TORCH_SUFFIXES:
@@ -58,13 +62,17 @@ def load_weights(
     path: Path,
     stages: Sequence[Any],
     adapt: Callable[[Tensors], None] | None = None,
+    skip: tuple[str, ...] = (),
 ) -> None:
-    """Fills layers that are named as in PyTorch, once `adapt` has rearranged the file's tensors."""
+    """Fills layers that are named as in PyTorch, once `adapt` has rearranged the file's tensors.
+
+    Those whose names start as one of `skip` are not read.
+    """
 
     def mismatch(cause: str) -> UserError:
         return UserError(f"{path} does not hold {backbone} weights: {cause}; check --backbone")
 
-    tensors = _read(path)
+    tensors = _read(path, skip)
     try:
         if adapt:
             adapt(tensors)
@@ -86,28 +94,6 @@ def load_weights(
         raise mismatch(f"it has extra tensors, such as {min(tensors)!r}")
 
 
-def _published(backbone: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    if backbone not in REPOSITORIES:
-        raise UserError(
-            f"{backbone} has no weights to download; pass --weights=FILE with torchvision's, which "
-            f"torchvision.models.{backbone}(weights='DEFAULT') saves in ~/.cache/torch/hub"
-        )
-    repository = REPOSITORIES[backbone]
-    # Asking the cache first spares an offline machine the wait for a connection to time out.
-    cached = try_to_load_from_cache(repository, _PUBLISHED_FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(repository, _PUBLISHED_FILE))
-    except Exception as error:  # The hub's, its HTTP client's and the disk's share no other base.
-        raise UserError(
-            f"cannot download {repository} ({_first_line(error)}); fetch {_PUBLISHED_FILE} "
-            f"from https://huggingface.co/{repository} and pass --weights=FILE"
-        ) from None
-
-
 def _require_torch(path: Path) -> None:
     if importlib.util.find_spec("torch") is None:
         raise UserError(
@@ -125,11 +111,11 @@ def _require_safetensors(path: Path) -> None:
         raise _unreadable(path, "safetensors", error) from None
 
 
-def _read(path: Path) -> Tensors:
+def _read(path: Path, skip: tuple[str, ...]) -> Tensors:
     """The backbone's tensors in float32, without its classifier or a wrapper's prefix."""
-    stored = _read_torch(path) if path.suffix.lower() in _TORCH_SUFFIXES else load_file(path)
+    read = _read_torch if path.suffix.lower() in _TORCH_SUFFIXES else _read_safetensors
     tensors = {}
-    for stored_name, value in stored.items():
+    for stored_name, value in read(path, skip).items():
         name = stored_name.removeprefix("module.").removeprefix("dinov2.")
         if name.startswith(_CLASSIFIERS) or name.endswith(_PRETRAINING_STATE):
             continue
@@ -139,12 +125,19 @@ def _read(path: Path) -> Tensors:
     return tensors
 
 
-def _read_torch(path: Path) -> Tensors:
+def _read_safetensors(path: Path, skip: tuple[str, ...]) -> Tensors:
+    with safe_open(path, "numpy") as file:
+        names = file.keys()
+        return {name: file.get_tensor(name) for name in names if not name.startswith(skip)}
+
+
+def _read_torch(path: Path, skip: tuple[str, ...]) -> Tensors:
     try:
         # `weights_only` keeps a pickle from running code.
         state = importlib.import_module("torch").load(path, "cpu", weights_only=True)
         state = state.get("state_dict", state)
-        return {name: tensor.detach().float().numpy() for name, tensor in state.items()}
+        kept = (name for name in state if not name.startswith(skip))
+        return {name: state[name].detach().float().numpy() for name in kept}
     except Exception as error:  # Unpickling a damaged file can raise anything.
         raise _unreadable(path, "tensors-only PyTorch", type(error).__name__) from None
 

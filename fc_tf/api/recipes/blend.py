@@ -1,0 +1,150 @@
+"""`--model=auto`: a fixed blend of ridge regressions, fine-tuned stages and the class names.
+
+Each member reads its own block of the features, so all of it adds up to one linear head.
+docs/fit.md has each part's share, and why the blend is not chosen anew for each data set.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fc_tf.api.recipes import names
+from fc_tf.api.recipes.base import Recipe
+from fc_tf.api.recipes.budgets import BUDGETS
+from fc_tf.api.recipes.tuning import tune
+from fc_tf.api.sample import Sample, numbered
+from fc_tf.api.settings import FitSettings
+from fc_tf.api.validation import FitHead
+from fc_tf.core.progress import progress_bar
+from fc_tf.data.images import Pixels
+from fc_tf.data.labelled import Row
+from fc_tf.data.preprocess import Preprocess
+from fc_tf.inference.card import Card
+from fc_tf.inference.embed import Embedded, embed_all, embed_chunks
+from fc_tf.inference.exemplars import Exemplars, evenly
+from fc_tf.inference.extractor import pretrained
+from fc_tf.inference.feature_cache import Floats
+from fc_tf.inference.head import Array, LinearHead, side_by_side, unit
+from fc_tf.inference.joined import Branch, JoinedExtractor
+from fc_tf.inference.linear import HeadSettings, fit_head
+from fc_tf.inference.model import Model
+from fc_tf.inference.trunk import VIEWS, Trunk, tokens_of
+from fc_tf.models.backbones.build import BackboneSettings
+
+RIDGE = HeadSettings("ridge", penalty=1.0)
+NAMES_WEIGHT = 6.7
+"""On the cosine between an image and a class's name, beside ridge scores."""
+LOGITS_PER_SCORE = 8.4
+MOST_TUNING_IMAGES = 1000
+
+
+class Blend(Recipe):
+    temperatures = 1, 100
+    usual_temperature = LOGITS_PER_SCORE
+
+    def __init__(self, settings: FitSettings) -> None:
+        self.settings, self.cache, self.budget = settings, settings.cache, BUDGETS[settings.budget]
+        self.trunks = [
+            Trunk(pretrained(BackboneSettings(name, size)))
+            for name, size in self.budget.backbones.items()
+        ]
+        self.preprocess = Preprocess(max(self.budget.backbones.values()))
+        self.tunes, self.trust = False, 0.0
+        self.prior: Floats | None = None
+
+    def embed(self, rows: Sequence[Row]) -> Embedded:
+        images = [row.image for row in rows]
+        self.preprocess = self.preprocess.fitted_to(images)
+        classes, labels = numbered([row.label for row in rows])
+        self.tunes = self.budget.tunes and len(classes) <= MOST_TUNING_IMAGES
+        if self.tunes:
+            some = evenly(labels, numbered([row.domain for row in rows])[1], MOST_TUNING_IMAGES)
+            keeping = partial(self._frozen, keep_prefix=True)
+            embedded = embed_all(keeping, self.preprocess, [images[i] for i in some])
+            if len(some) == len(rows):
+                return embedded
+        return embed_all(self._frozen, self.preprocess, images)
+
+    def first_head(self, sample: Sample) -> FitHead:
+        reader = self.trunks[0]
+        self.prior = names.name_features(sample.classes, reader.settings, self.cache)
+        if self.prior is not None:
+            self.trust = names.trust(self.prior, sample.features[:, : reader.width], sample.labels)
+        return lambda kept: self._blended(self._ridges(sample, kept))
+
+    def finish(self, sample: Sample, first_head: FitHead) -> Model:
+        ridges = self._ridges(sample, np.ones(len(sample.labels), bool))
+        some = evenly(sample.labels, sample.domains, MOST_TUNING_IMAGES)
+        views = np.split(sample.features[some], np.cumsum(self._widths)[:-1], axis=1)
+        branches, members, features = [], [], []
+        for index, trunk in enumerate(self.trunks):
+            own = slice(index * len(VIEWS), (index + 1) * len(VIEWS))
+            branches.append(Branch(trunk))
+            members += ridges[own]
+            features += views[own]
+            if self.tunes:
+                tokens, labels = self._tokens(trunk, sample, some), sample.labels[some]
+                branches[-1], head = tune(trunk, tokens, views[own][0], labels, self.settings.seed)
+                members.append(head.scaled(1 / LOGITS_PER_SCORE))
+                features.append(unit(branches[-1].run_tuned(tokens)))
+        extractor = JoinedExtractor(branches)
+        return Model(
+            self.preprocess,
+            extractor,
+            self._blended(members),
+            Card(blocks=extractor.blocks),
+            Exemplars(np.hstack(features), sample.labels[some], sample.domains[some]),
+            cache=self.cache,
+        )
+
+    def describe(self) -> dict[str, str]:
+        backbones = " and ".join(self.budget.backbones)
+        parts = [f"ridge regressions on {len(VIEWS)} views of {backbones}"]
+        if self.tunes:
+            parts.append("a fine-tuned last stage of each")
+        if self.prior is None:
+            use_of_names = "the class names are mere numbers"
+        elif not self.trust:
+            use_of_names = "the class names do not describe these images"
+        else:
+            parts.append("the class names")
+            use_of_names = f"the names get {self.trust:.0%} of their weight, by how well they fit"
+        return {
+            "name": f"a blend of {', '.join(parts)} (--budget={self.settings.budget})",
+            "reason": f"a fixed blend holds up better than a choice on few sources; {use_of_names}",
+        }
+
+    @property
+    def _widths(self) -> list[int]:
+        return [trunk.width for trunk in self.trunks for _ in VIEWS]
+
+    def _frozen(self, pixels: Pixels, keep_prefix: bool = False) -> Floats:
+        return np.hstack(
+            [t.features(t.at_own_size(pixels), self.cache, keep_prefix) for t in self.trunks]
+        )
+
+    def _tokens(self, trunk: Trunk, sample: Sample, positions: Array) -> Array:
+        def extract(pixels: Pixels) -> Floats:
+            return trunk.prefix(trunk.at_own_size(pixels), self.cache, keep=True)
+
+        chunks = embed_chunks(extract, self.preprocess, sample.images(positions))
+        return np.concatenate([tokens_of(chunk.features).astype(np.float16) for chunk in chunks])
+
+    def _ridges(self, sample: Sample, kept: Array) -> list[LinearHead]:
+        views = np.split(sample.features, np.cumsum(self._widths)[:-1], axis=1)
+        return [
+            fit_head(view[kept], sample.labels[kept], len(sample.classes), RIDGE)
+            for view in progress_bar(views, "fitting")
+        ]
+
+    def _blended(self, members: Sequence[LinearHead]) -> LinearHead:
+        """The members' mean, and the names, which read the first block."""
+        first, *others = (member.scaled(1 / len(members)) for member in members)
+        if self.prior is not None:
+            prior = NAMES_WEIGHT * self.trust * self.prior.T
+            first = replace(
+                first, kernel=first.kernel + prior, bias=first.bias + first.centre @ prior
+            )
+        return side_by_side([first, *others])

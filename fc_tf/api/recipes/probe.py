@@ -1,0 +1,50 @@
+"""Logistic regression on the frozen features of the model that the user named."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fc_tf.api.recipes.base import Recipe
+from fc_tf.api.sample import Sample
+from fc_tf.api.validation import FitHead
+from fc_tf.data.labelled import Row
+from fc_tf.inference.embed import Embedded
+from fc_tf.inference.exemplars import MOST, Exemplars, evenly
+from fc_tf.inference.extractor import PretrainedExtractor
+from fc_tf.inference.linear import HeadSettings, fit_head
+from fc_tf.inference.model import Model
+
+# Fixed, so that the held-out accuracy is not flattered by a search on the same folds.
+HEAD = HeadSettings("logistic", penalty=0.1, unit_length=True)
+
+
+class Probe(Recipe):
+    temperatures = 0.1, 10
+
+    def __init__(self, base: Model, name: str) -> None:
+        self.base, self.name = base, name
+
+    def embed(self, rows: Sequence[Row]) -> Embedded:
+        images = [row.image for row in rows]
+        # A trained extractor keeps the pixels that it was trained on.
+        if isinstance(self.base.extractor, PretrainedExtractor) and not self.base.head:
+            self.base = replace(self.base, preprocess=self.base.preprocess.fitted_to(images))
+        return self.base.embedded(images)
+
+    def first_head(self, sample: Sample) -> FitHead:
+        features, labels, classes = sample.features, sample.labels, len(sample.classes)
+        return lambda kept: fit_head(features[kept], labels[kept], classes, HEAD)
+
+    def finish(self, sample: Sample, first_head: FitHead) -> Model:
+        some = evenly(sample.labels, sample.domains, MOST)
+        exemplars = Exemplars(sample.features[some], sample.labels[some], sample.domains[some])
+        head = first_head(np.ones(len(sample.labels), bool))
+        return replace(self.base, head=head, exemplars=exemplars)
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "name": f"logistic regression on {Path(self.name).name}, frozen",
+            "reason": "--model names it; --model=auto is usually more accurate",
+        }

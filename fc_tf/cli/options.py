@@ -1,0 +1,35 @@
+"""What the commands that take a model have in common."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fc_tf.api.settings import ModelSettings
+from fc_tf.core.errors import UserError
+from fc_tf.core.paths import local_path
+from fc_tf.core.settings import setting
+from fc_tf.data.walk import find_images
+
+
+@dataclass(frozen=True)
+class ModelOptions(ModelSettings):
+    overwrite: bool = setting(False, "replace --out if it exists")
+
+
+def input_images(images: str) -> list[Path]:
+    if not images:
+        raise UserError("--images is missing; name a file or folder of images")
+    paths = find_images(local_path(images, "--images"))
+    if not paths:
+        raise UserError(f"--images={images} holds no images")
+    return paths
+
+
+def require_some(readable: int, images: str) -> None:
+    if not readable:
+        raise UserError(f"none of the files in --images={images} could be read as an image")
+
+
+def in_columns(rows: Sequence[tuple[str, str]]) -> str:
+    width = max(len(heading) for heading, _ in rows)
+    return "\n".join(f"{heading:<{width}}  {text}" for heading, text in rows)

@@ -1,0 +1,111 @@
+"""Networks' outputs on disk, found again by the content of their inputs. Imports no TensorFlow.
+
+An entry is one file that ends in its checksum. One that a kill, a power cut or a second process
+left unfinished fails the check and is computed again, so there is nothing to lock or to repair.
+"""
+
+import contextlib
+import hashlib
+import io
+import os
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fc_tf.core.errors import UserError
+
+FORMAT = 1
+ENGINE = "float32"
+MOST_BYTES = 10 * 10**9
+_CHECKSUM = 4
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(eq=False)
+class FeatureCache:
+    root: Path | None
+    most_bytes: int = MOST_BYTES
+    _until_trim: int = 0
+
+    def through(
+        self,
+        network: str,
+        compute: Callable[[Any], Floats],
+        inputs: NDArray[Any],
+        keep: bool = True,
+    ) -> Floats:
+        """`compute(inputs)`, of which only the rows not met before are computed, and then kept.
+
+        `network` tells the function from any other; if it is empty, nothing is cached.
+        """
+        if not network or self.root is None:
+            return compute(inputs)
+        folder = self.root / "features" / _hash(f"{FORMAT} {ENGINE} {network}".encode())
+        paths = [folder / _hash(_content(row)) for row in inputs]
+        rows = [_read(path) for path in paths]
+        if missing := [index for index, row in enumerate(rows) if row is None]:
+            for index, row in zip(missing, compute(inputs[missing]), strict=True):
+                rows[index] = row
+                if keep:
+                    self._write(paths[index], row)
+        return np.array(rows)
+
+    def _trim(self, folder: Path) -> None:
+        """Deletes the entries that were used longest ago, to make room for a while."""
+        self._until_trim = self.most_bytes // 10
+        entries = []
+        for path in folder.glob("*/*"):
+            with contextlib.suppress(OSError):  # Another process may be trimming too.
+                status = path.stat()
+                entries.append((status.st_mtime_ns, status.st_size, path))
+        excess = sum(size for _, size, _ in entries) + self._until_trim - self.most_bytes
+        for _, size, path in sorted(entries) if excess > 0 else ():
+            path.unlink(missing_ok=True)
+            if (excess := excess - size) <= 0:
+                return
+
+    def _write(self, path: Path, row: Floats) -> None:
+        content = io.BytesIO()
+        np.save(content, row)
+        try:
+            if self._until_trim < content.tell() + _CHECKSUM:
+                self._trim(path.parents[1])
+            self._until_trim -= content.tell() + _CHECKSUM
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.getvalue() + _checksum(content.getvalue()))
+        except OSError as error:
+            raise UserError(
+                f"cannot cache features in {self.root}: {error.strerror}; free some space there, "
+                "or give another --cache_dir"
+            ) from None
+
+
+NO_CACHE = FeatureCache(None)
+
+
+def _content(row: Any) -> bytes:
+    return row.encode(errors="replace") if isinstance(row, str) else row.tobytes()
+
+
+def _read(path: Path) -> Floats | None:
+    try:
+        stored = path.read_bytes()
+        os.utime(path)
+    except OSError:
+        return None
+    content, checksum = stored[:-_CHECKSUM], stored[-_CHECKSUM:]
+    return np.load(io.BytesIO(content)) if content and checksum == _checksum(content) else None
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM)
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

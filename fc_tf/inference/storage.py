@@ -1,0 +1,79 @@
+"""A model's folder: the SavedModel, and beside it what fc_tf can read without TensorFlow."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fc_tf.core.files import check_format, naming_damage, read_json, write_json, write_text
+from fc_tf.core.outputs import CARD
+from fc_tf.inference.card import read_card, write_card
+from fc_tf.inference.exemplars import Exemplars
+from fc_tf.inference.export import export
+from fc_tf.inference.extractor import StoredExtractor
+from fc_tf.inference.feature_cache import FeatureCache
+from fc_tf.inference.head import GraphHead, Head, LinearHead
+
+if TYPE_CHECKING:
+    from fc_tf.inference.model import Model
+
+T = TypeVar("T", LinearHead, Exemplars)
+
+REPORT_FORMAT = 1
+_ARRAYS_FORMAT = 1
+_HEAD = CARD.with_name("fc_tf_head.npz")
+_EXEMPLARS = CARD.with_name("fc_tf_exemplars.npz")
+
+
+def write(model: "Model", folder: Path, reports: bool = True) -> None:
+    """Fills a scratch folder."""
+    export(model, "savedmodel", folder)
+    card = dataclasses.replace(model.card, extractor=model.extractor.identity)
+    write_card(folder, card, model.preprocess)
+    if linear := model.head and model.head.linear():
+        _write_arrays(folder / _HEAD, linear)
+    if model.exemplars:
+        _write_arrays(folder / _EXEMPLARS, model.exemplars)
+    if reports:
+        write_json(folder / "report.json", model.report)
+    if reports and model.page:
+        write_text(folder / "report.html", model.page)
+
+
+def read(folder: Path, cache: FeatureCache, at_once: bool = False) -> "Model":
+    """Unless `at_once`, the network is read when it is first needed, if ever."""
+    from fc_tf.inference.model import Model
+
+    card, preprocess = read_card(folder)
+    extractor = StoredExtractor(folder, card.extractor)
+    head: Head | None = _read_arrays(folder / _HEAD, LinearHead)
+    if card.classes and head is None:
+        head = GraphHead(lambda: extractor.saved_model.classifier)
+    if at_once:
+        _ = extractor.identity, extractor.traced
+    report, page = folder / "report.json", folder / "report.html"
+    return Model(
+        preprocess,
+        extractor,
+        head,
+        card,
+        _read_arrays(folder / _EXEMPLARS, Exemplars),
+        read_json(report, REPORT_FORMAT) if report.exists() else {},
+        page.read_text(encoding="utf-8", errors="replace") if page.exists() else "",
+        cache,
+    )
+
+
+def _write_arrays(path: Path, record: LinearHead | Exemplars) -> None:
+    arrays = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    np.savez(path, format=_ARRAYS_FORMAT, **arrays)
+
+
+def _read_arrays(path: Path, kind: type[T]) -> T | None:
+    if not path.exists():
+        return None
+    with naming_damage(path), np.load(path) as file:
+        arrays: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in file.items()}
+        check_format(path, arrays.pop("format"), _ARRAYS_FORMAT)
+        return kind(**{field.name: arrays[field.name] for field in dataclasses.fields(kind)})
