@@ -15,6 +15,7 @@ RUN_GROUPS = ()
 class Options(ModelOptions):
     images: str = setting("", "an image file, or a folder that is searched recursively")
     out: str = setting("predictions.csv", "the file to write")
+    details: bool = setting(False, "add the second-best label, and whether an image is unfamiliar")
 
 
 def run(options: Options, settings: Settings) -> None:
@@ -22,10 +23,14 @@ def run(options: Options, settings: Settings) -> None:
     model.require_head(options.model)
     out = Output.file(options.out, options.overwrite, [options.images, *options.files])
     paths = input_images(options.images)
-    table = model.predict(paths).dropna(subset="label")
+    table = model.predict(paths, details=options.details).dropna(subset="label")
     require_some(len(table), options.images)
     with out.writing() as scratch:
         write_sheet(scratch, list(table), table.itertuples(index=False))
     counts = table["label"].value_counts().head(5).items()
     print(f"Wrote labels for {len(table)} of {len(paths)} images to {options.out}")
     print(f"Most common: {', '.join(f'{label} ({count})' for label, count in counts)}")
+    if options.details:
+        print(f"Unfamiliar: {table['unfamiliar'].sum()}")
+        if model.exemplars is None:
+            print("This model can only judge that by its doubt; one from `fit` judges far better.")

@@ -61,6 +61,11 @@ class Card:
     """The name under which its features are cached, kept when only the head changes."""
     version: str = fc_tf.__version__
 
+    def widths(self, total: int) -> tuple[int, ...]:
+        """Of the blocks of `total` features. A card that does not list them has one."""
+        widths = tuple(block.width for block in self.blocks)
+        return widths if sum(widths) == total else (total,)
+
     def was_trained_on(self, fingerprint: Fingerprint) -> bool:
         return any(domain.fingerprint.overlaps(fingerprint) for domain in self.domains)
 

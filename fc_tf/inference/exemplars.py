@@ -1,6 +1,6 @@
 """The features of some of a model's training images, which adapting it compares new ones with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,14 @@ class Exemplars:
     """Positions in the model's classes."""
     domains: Array
     """The same number for those of one source."""
+
+    def with_source(self, features: Array, labels: Array) -> "Exemplars":
+        return replace(
+            self,
+            features=np.concatenate([self.features, features]),
+            labels=np.append(self.labels, labels),
+            domains=np.append(self.domains, np.full(len(labels), self.domains.max() + 1)),
+        )
 
 
 def evenly(labels: Array, domains: Array, most: int) -> Array:

@@ -27,9 +27,11 @@ class LinearHead:
     unit_length: bool = False
     """Whether it first scales each row of features to length 1."""
 
+    def inputs(self, features: Array) -> Array:
+        return unit(features) if self.unit_length else features
+
     def logits(self, features: Array) -> Array:
-        inputs = unit(features) if self.unit_length else features
-        return (inputs - self.centre) @ self.kernel + self.bias
+        return (self.inputs(features) - self.centre) @ self.kernel + self.bias
 
     def probabilities(self, features: Array) -> Array:
         logits = self.logits(features)
@@ -57,6 +59,16 @@ class LinearHead:
             return tf.nn.softmax(tf.matmul(inputs - centre, kernel) + bias)
 
         return Traced(classify, tf.TensorSpec([None, len(self.kernel)]), weights)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdaptedHead(LinearHead):
+    origin: LinearHead
+    """What labels alone made it. Adapting again starts there, and not from its own guesses."""
+
+    @classmethod
+    def of(cls, head: LinearHead, origin: LinearHead) -> "AdaptedHead":
+        return cls(head.centre, head.kernel, head.bias, head.unit_length, origin=origin)
 
 
 def side_by_side(heads: Sequence[LinearHead]) -> LinearHead:

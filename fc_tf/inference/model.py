@@ -14,13 +14,13 @@ import numpy as np
 
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
-from fc_tf.core.guest import guest
+from fc_tf.core.guest import guest, load_tensorflow
 from fc_tf.core.outputs import Output
-from fc_tf.core.paths import AnyPath
+from fc_tf.core.paths import AnyPath, local_path
 from fc_tf.data.images import ImageInput, Pixels
 from fc_tf.data.preprocess import Preprocess
 from fc_tf.data.sources.arrays import Images, list_images
-from fc_tf.inference import storage
+from fc_tf.inference import familiarity, storage
 from fc_tf.inference.card import Card, Label
 from fc_tf.inference.embed import Embedded, embed_all, embed_chunks
 from fc_tf.inference.exemplars import Exemplars
@@ -82,19 +82,62 @@ class Model:
             chunks = self.chunks(list_images(images))
             return np.concatenate([head.probabilities(chunk.features) for chunk in chunks])
 
-    def predict(self, images: Images, *, progress: bool = True) -> "pd.DataFrame":
-        """A table with the columns `path`, `label` and `probability`."""
+    def predict(
+        self, images: Images, *, details: bool = False, progress: bool = True
+    ) -> "pd.DataFrame":
+        """A table with the columns `path`, `label` and `probability`.
+
+        `details` adds `second_label`, `second_probability`, `unfamiliarity` (from 0 to 1) and
+        `unfamiliar`, which marks an image that seems to show none of the classes.
+        """
         import pandas as pd
 
         with guest(progress):
             head, listed = self.require_head(), list_images(images)
-            tables = [self._answers(head, chunk) for chunk in self.chunks(listed)]
+            tables = [self._answers(head, chunk, details) for chunk in self.chunks(listed)]
         table = pd.concat(tables, ignore_index=True)
         if not table["label"].hasnans:  # Else pandas would turn whole numbers into floats.
             table = table.infer_objects()
         paths = [os.fspath(one) if isinstance(one, str | Path) else None for one in listed]
         table.insert(0, "path", paths)
         return table
+
+    def adapt(
+        self,
+        images: Images,
+        labelled: tuple[Images, Any] | AnyPath | None = None,
+        *,
+        new_classes: Sequence[Label] = (),
+        to_label: int = 20,
+        critic: AnyPath | None = None,
+        progress: bool = True,
+    ) -> "Model":
+        """A new model, for the source that these unlabelled images come from.
+
+        `labelled` is some images with their labels, class folders or a filled-in to_label.csv. A
+        new name adds a class; one that resembles a class must be among `new_classes` too. The new
+        model's `report` says what happened, and lists the `to_label` images most worth a label.
+
+        >>> model = fc_tf.load("classifier")
+        >>> white = Image.new("RGB", (64, 48), "white")
+        >>> model.adapt("photos/street", labelled=([white], ["white"])).classes
+        ['blue', 'green', 'red', 'white']
+        """
+        from fc_tf.inference.adaptation.labels import read_labels
+
+        with guest(progress):
+            self.require_head()
+            if not isinstance(to_label, int | np.integer) or to_label < 0:
+                raise UserError(f"to_label must be a whole number from 0, not {to_label!r}")
+            listed = list_images(images)
+            confirmed = [new_classes] if isinstance(new_classes, Label) else new_classes
+            given = read_labels(labelled, listed, self.classes, confirmed)
+            load_tensorflow()
+            from fc_tf.inference.adaptation.adapt import adapt
+            from fc_tf.inference.adaptation.learned import SHIPPED, Learned
+
+            learned = Learned.load(SHIPPED if critic is None else local_path(critic, "--critic"))
+            return adapt(self, listed, given, to_label, learned)
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
         """Writes a SavedModel folder, with report.json, and with report.html if there is one."""
@@ -119,14 +162,28 @@ class Model:
     def embedded(self, images: Sequence[ImageInput]) -> Embedded:
         return embed_all(self.features, self.preprocess, images)
 
-    def _answers(self, head: Head, chunk: Embedded) -> "pd.DataFrame":
+    def unfamiliarity(self, features: Floats) -> Floats:
+        if self.exemplars is None:
+            return familiarity.by_doubt(self.require_head().probabilities(features))
+        widths = self.card.widths(features.shape[1])
+        return familiarity.by_exemplars(features, self.exemplars, widths)
+
+    def _answers(self, head: Head, chunk: Embedded, details: bool) -> "pd.DataFrame":
         import pandas as pd
 
         probabilities = head.probabilities(chunk.features)
-        labels = np.array(self.classes, object)[probabilities.argmax(axis=1)]
-        labels[~chunk.readable] = None
-        confidence = probabilities.max(axis=1).astype(float)
-        return pd.DataFrame({"label": pd.Series(labels, dtype=object), "probability": confidence})
+        columns: dict[str, Any] = {}
+        for prefix in ("", "second_") if details else ("",):
+            best = np.arange(len(probabilities)), probabilities.argmax(axis=1)
+            labels = np.array(self.classes, object)[best[1]]
+            labels[~chunk.readable] = None
+            columns[f"{prefix}label"] = pd.Series(labels, dtype=object)
+            columns[f"{prefix}probability"] = probabilities[best].astype(float)
+            probabilities[best] = -1
+        if details:
+            columns["unfamiliarity"] = self.unfamiliarity(chunk.features).astype(float)
+            columns["unfamiliar"] = columns["unfamiliarity"] > familiarity.THRESHOLD
+        return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
         backbones = " + ".join(dict.fromkeys(block.backbone for block in self.card.blocks))

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fc_tf.core.files import check_format, naming_damage, read_json, write_json, write_text
-from fc_tf.core.outputs import CARD
+from fc_tf.core.outputs import CARD, TO_LABEL
+from fc_tf.core.sheets import write_sheet
 from fc_tf.inference.card import read_card, write_card
 from fc_tf.inference.exemplars import Exemplars
 from fc_tf.inference.export import export
 from fc_tf.inference.extractor import StoredExtractor
 from fc_tf.inference.feature_cache import FeatureCache
-from fc_tf.inference.head import GraphHead, Head, LinearHead
+from fc_tf.inference.head import AdaptedHead, GraphHead, Head, LinearHead
 
 if TYPE_CHECKING:
     from fc_tf.inference.model import Model
@@ -23,6 +24,7 @@ T = TypeVar("T", LinearHead, Exemplars)
 REPORT_FORMAT = 1
 _ARRAYS_FORMAT = 1
 _HEAD = CARD.with_name("fc_tf_head.npz")
+_ORIGIN = CARD.with_name("fc_tf_head_origin.npz")
 _EXEMPLARS = CARD.with_name("fc_tf_exemplars.npz")
 
 
@@ -33,12 +35,18 @@ def write(model: "Model", folder: Path, reports: bool = True) -> None:
     write_card(folder, card, model.preprocess)
     if linear := model.head and model.head.linear():
         _write_arrays(folder / _HEAD, linear)
+    if isinstance(model.head, AdaptedHead):
+        _write_arrays(folder / _ORIGIN, model.head.origin)
     if model.exemplars:
         _write_arrays(folder / _EXEMPLARS, model.exemplars)
     if reports:
         write_json(folder / "report.json", model.report)
     if reports and model.page:
         write_text(folder / "report.html", model.page)
+    if reports and "to_label" in model.findings:
+        asked = [(one["path"], "", one["predicted"]) for one in model.findings["to_label"]]
+        rows = [row for row in asked if row[0]]  # An image in memory has no path.
+        write_sheet(folder / TO_LABEL, ["path", "label", "predicted"], rows)
 
 
 def read(folder: Path, cache: FeatureCache, at_once: bool = False) -> "Model":
@@ -48,6 +56,8 @@ def read(folder: Path, cache: FeatureCache, at_once: bool = False) -> "Model":
     card, preprocess = read_card(folder)
     extractor = StoredExtractor(folder, card.extractor)
     head: Head | None = _read_arrays(folder / _HEAD, LinearHead)
+    if isinstance(head, LinearHead) and (origin := _read_arrays(folder / _ORIGIN, LinearHead)):
+        head = AdaptedHead.of(head, origin)
     if card.classes and head is None:
         head = GraphHead(lambda: extractor.saved_model.classifier)
     if at_once:
@@ -67,6 +77,7 @@ def read(folder: Path, cache: FeatureCache, at_once: bool = False) -> "Model":
 
 def _write_arrays(path: Path, record: LinearHead | Exemplars) -> None:
     arrays = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    arrays.pop("origin", None)  # It has a file of its own.
     np.savez(path, format=_ARRAYS_FORMAT, **arrays)
 
 

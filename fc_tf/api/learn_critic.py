@@ -1,0 +1,43 @@
+"""Meta-training a critic on users' own data sets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fc_tf.api.recipes.blend import Blend
+from fc_tf.api.sample import Sample
+from fc_tf.api.settings import FitSettings
+from fc_tf.core.errors import UserError
+from fc_tf.core.progress import progress_bar
+from fc_tf.data.labelled import Row
+from fc_tf.inference.adaptation.episodes import Collection, Episode, draw_episodes, draw_shift
+from fc_tf.inference.exemplars import evenly
+from fc_tf.inference.model import Model
+
+_MOST_IMAGES = 4000
+
+
+def collect(rows: Sequence[Row], settings: FitSettings, base: Model | None) -> Collection:
+    """The features that `base` gives, or else the frozen ones of `fit --model=auto`."""
+    if base is None:
+        blend = Blend(settings)
+        blend.budget = replace(blend.budget, tunes=False)
+        sample, widths = Sample.of(rows, blend.embed(rows)), tuple(blend._widths)
+    else:
+        sample = Sample.of(rows, base.embedded([row.image for row in rows]))
+        widths = base.card.widths(sample.features.shape[1])
+    some = evenly(sample.labels, sample.domains, _MOST_IMAGES)
+    return Collection(sample.features[some], widths, sample.labels[some], sample.domains[some])
+
+
+def simulate(name: str, collection: Collection, shifts: int, seed: int) -> list[Episode]:
+    rng = np.random.default_rng(seed)
+    episodes = [
+        episode
+        for _ in progress_bar(range(shifts), f"simulating {name}")
+        for episode in draw_episodes(draw_shift(collection, rng), rng)
+    ]
+    if not episodes:
+        raise UserError(f"{name} has too few images: a domain needs 8 of classes that others have")
+    return episodes

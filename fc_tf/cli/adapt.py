@@ -1,0 +1,54 @@
+"""Adapt a classifier to unlabelled images of a new source, and to a few labels if there are any."""
+
+import os
+import shlex
+from dataclasses import dataclass
+
+from fc_tf.api.load import find_model
+from fc_tf.cli.options import ModelOptions, in_columns, input_images
+from fc_tf.core.errors import UserError
+from fc_tf.core.outputs import TO_LABEL, Output
+from fc_tf.core.settings import Settings, setting
+from fc_tf.inference import storage
+
+RUN_GROUPS = ()
+
+
+@dataclass(frozen=True)
+class Options(ModelOptions):
+    model: str = setting("", "a folder that `fit`, `adapt` or `train` wrote")
+    images: str = setting("", "the new source: a folder that is searched recursively")
+    labelled: str = setting("", f"<class>/<image> folders, or a {TO_LABEL} that is filled in")
+    new_classes: tuple[str, ...] = setting((), "labels that resemble a class, and yet are new")
+    to_label: int = setting(20, f"how many images {TO_LABEL} asks about", maximum=1000)
+    critic: str = setting("", "a file from `learn_critic`, in place of the shipped one")
+    out: str = setting("adapted", "the SavedModel folder to write")
+
+
+def run(options: Options, settings: Settings) -> None:
+    if not options.model:
+        raise UserError("--model is missing; name a folder that `fit` or `train` wrote")
+    model = find_model(options)
+    model.require_head(options.model)
+    inputs = options.images, options.labelled, options.critic
+    out = Output.model_folder(options.out, options.overwrite, inputs)
+    adapted = model.adapt(
+        input_images(options.images),
+        labelled=options.labelled or None,
+        new_classes=options.new_classes,
+        to_label=options.to_label,
+        critic=options.critic or None,
+    )
+    with out.writing() as folder:
+        storage.write(adapted, folder)
+
+    from fc_tf.inference.adaptation.page import summary
+
+    report = adapted.report
+    print(in_columns([*summary(report), ("Report", os.path.join(options.out, "report.html"))]))
+    print(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")
+    if report["to_label"]:
+        sheet = os.path.join(options.out, TO_LABEL)
+        again = [f"--model={options.out}", f"--images={options.images}", f"--labelled={sheet}"]
+        again.append(f"--out={os.path.normpath(options.out)}_labelled")
+        print(f"Or fill in {sheet} first: fc-tf adapt {shlex.join(again)}")
