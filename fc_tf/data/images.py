@@ -3,7 +3,6 @@
 import errno
 import functools
 import itertools
-import logging
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -108,16 +107,6 @@ def read_all(
             except RuntimeError:  # There was no room for a thread's stack.
                 raise RunFailed(_OUT_OF_MEMORY) from None
             yield from outcomes
-
-
-def load_images(paths: Iterable[Path], size: int) -> Iterator[tuple[Path, Pixels]]:
-    """Each image as uint8 [size, size, 3]. Broken files are named and skipped."""
-    paths, resize = list(paths), resizer(size)
-    for path, outcome in zip(paths, read_all(paths, lambda p: resize(decode(p))), strict=True):
-        if isinstance(outcome, UnreadableImage):
-            logging.getLogger(__name__).warning("skipped %s", outcome)
-        else:
-            yield path, outcome
 
 
 @functools.cache

@@ -98,6 +98,15 @@ def test_bytes_of_every_kind_give_the_picture(saved):
     np.testing.assert_allclose(served_pixels(outputs), list(pictures.values()), atol=1)
 
 
+def test_a_bad_image_gets_a_status_and_no_answer(saved):
+    files = tf.constant([b"no image", encoded(PIXELS[0], "PNG")])
+    outputs = saved.signatures["serve_bytes"](image_bytes=files)
+    assert outputs["status"].numpy().tolist() == [b"unreadable", b"ok"]
+    assert [bool(label) for label in outputs["label"].numpy()] == [False, True]
+    np.testing.assert_allclose(np.sum(outputs["probabilities"], axis=1), [0, 1], atol=1e-5)
+    assert not outputs["features"][0].numpy().any()
+
+
 def test_a_grey_model_takes_colour_and_has_no_label_without_a_classifier(tmp_path, capfd):
     as_model(colour_predictor(channels=1)).save(tmp_path / "export")
     assert capfd.readouterr() == ("", "")

@@ -1,18 +1,13 @@
 """The audit as one HTML page, with its pictures inside it."""
 
-import base64
-import io
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
-import jinja2
-from PIL import Image
-
+from fc_tf.core.pages import render
 from fc_tf.data.audit.inventory import COUNTS_HEADER, Inventory
 from fc_tf.data.decoded import Survey
-from fc_tf.data.domain import printable
-from fc_tf.data.images import ImageInput, UnreadableImage, read, read_all
+from fc_tf.data.pictures import pictures
 
 _SIDE = 96
 _PROBLEMS_PICTURED = 30
@@ -42,14 +37,8 @@ def write_page(inventory: Inventory, file: Path) -> None:
     samples = {place: own for place, own in samples.items() if place[1] in pictured}
     wanted = {p for groups in (*shown, samples.values()) for group in groups for p in group}
 
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("page.html.j2").render(
+    page = render(
+        Path(__file__).with_name("audit.html.j2"),
         inventory=inventory,
         header=COUNTS_HEADER,
         rows=survey.rows,
@@ -61,7 +50,7 @@ def write_page(inventory: Inventory, file: Path) -> None:
         samples=samples,
         pictures=_pictures(survey, wanted),
     )
-    file.write_text(printable(page), encoding="utf-8")
+    file.write_text(page, encoding="utf-8")
 
 
 def _pictures(survey: Survey, wanted: Collection[int]) -> dict[int, str]:
@@ -73,12 +62,4 @@ def _pictures(survey: Survey, wanted: Collection[int]) -> dict[int, str]:
         if row not in decoded.findings.broken
     )
     images = {position: image for position, image in enumerate(readable) if position in wanted}
-    outcomes = zip(images, read_all(images.values(), _address), strict=True)
-    return {position: "" if isinstance(o, UnreadableImage) else o for position, o in outcomes}
-
-
-def _address(image: ImageInput) -> str:
-    small, encoded = Image.fromarray(read(image, least_side=_SIDE).pixels), io.BytesIO()
-    small.thumbnail((_SIDE, _SIDE))
-    small.save(encoded, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return dict(zip(images, pictures(images.values(), side=_SIDE), strict=True))

@@ -1,11 +1,10 @@
 """The audit as a CSV file, with one row for each image."""
 
-import csv
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from fc_tf.core import sheets
 from fc_tf.data.audit.checks import name_at
 from fc_tf.data.audit.inventory import Inventory
 from fc_tf.data.domain import printable
@@ -14,15 +13,7 @@ HEADER = ("path", "domain", "split", "label", "problem")
 
 
 def write_sheet(inventory: Inventory, file: Path) -> None:
-    with file.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(HEADER)
-        writer.writerows([as_text(printable(cell)) for cell in row] for row in _rows(inventory))
-
-
-def as_text(cell: str) -> str:
-    """So that no spreadsheet runs it as a formula."""
-    return f"'{cell}" if re.match(r"[=@\t\r]|[+-](?![\d.]*$)", cell) else cell
+    sheets.write_sheet(file, HEADER, (list(map(printable, row)) for row in _rows(inventory)))
 
 
 def _rows(inventory: Inventory) -> Iterator[tuple[str, ...]]:

@@ -32,7 +32,9 @@ def write(model: Model, path: Path) -> None:
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def serve_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        return respond(graph.prepare(image_bytes, model.preprocess))
+        pixels, status = graph.prepare(image_bytes, model.preprocess)
+        answers = {name: graph.if_ok(status, one) for name, one in respond(pixels).items()}
+        return {**answers, "status": status}
 
     signatures = {"serving_default": serving_default, "serve_bytes": serve_bytes}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
