@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from fc_tf.core.atomic import is_full_disk
 from fc_tf.core.errors import RunFailed
 from fc_tf.core.paths import for_tensorflow
 from fc_tf.data import graph
@@ -42,6 +43,8 @@ def write(model: Model, path: Path) -> None:
         with for_tensorflow(path) as folder:
             tf.saved_model.save(root, folder, signatures, options)
     except tf.errors.OpError as error:
+        if is_full_disk(error):
+            raise
         raise RunFailed(f"cannot write the model: {error.message.splitlines()[0]}") from None
 
 

@@ -1,0 +1,60 @@
+"""Whatever befalls a command, each output is the old one or the new one, and whole.
+
+FC_TF_STRESS_SEED chooses other moments.
+"""
+
+import os
+import random
+import signal
+from pathlib import Path
+
+import pytest
+from stress.commands import WRITERS, content
+
+from fc_tf.cli import COMMANDS
+from fc_tf.core.atomic import PARTIAL
+
+
+def files():
+    """TensorBoard names its files after the time, and a cache may hold more or less."""
+    found = (path for path in Path().rglob("*") if path.is_file())
+    loose = {"tensorboard", "cache"}
+    return {path for path in found if PARTIAL in str(path) or not loose & set(path.parts)}
+
+
+def test_every_command_is_tried():
+    assert COMMANDS.keys() <= {command.line.split()[0] for command in WRITERS.values()}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_kill_a_full_disk_and_a_rival_leave_nothing_half_written(name, launch, reset):
+    rng = random.Random(f"{os.environ.get('FC_TF_STRESS_SEED', 0)}/{name}")
+    job, outputs = {"command": WRITERS[name].line}, WRITERS[name].writes.split()
+    old = list(map(content, outputs))
+    (undisturbed,) = launch(job)
+    assert undisturbed["status"] == 0, undisturbed["said"]
+    new, expected_files = list(map(content, outputs)), files()
+    assert new != old
+    written = [path for path in expected_files for out in outputs if path.is_relative_to(out)]
+    largest = max(path.stat().st_size for path in written)
+    reset()
+
+    def check_whole():
+        for output, *whole in zip(outputs, old, new, strict=True):
+            assert content(output) in whole, output
+
+    (end,) = launch(job | {"most_bytes": rng.randrange(1, largest)})
+    assert end["status"] in (1, 2) and "space" in end["said"].splitlines()[-1], end["said"]
+    assert "Traceback" not in end["said"], end["said"]
+    check_whole()
+
+    reset()
+    (end,) = launch(job | {"kill_at": rng.randrange(undisturbed["changes"]) + 1})
+    assert end["status"] == -signal.SIGKILL, end["said"]
+    check_whole()
+
+    ends = sorted(launch(job, job), key=lambda end: str(end["status"]))
+    assert ends[0]["status"] == 0, ends[0]["said"]
+    assert ends[1]["status"] == 0 or "in use by another process" in ends[1]["said"], ends[1]["said"]
+    assert list(map(content, outputs)) == new
+    assert files() == expected_files
