@@ -2,6 +2,8 @@
 
 Each command is a module here. Its docstring is its summary, `Options` holds its own flags,
 `RUN_GROUPS` the groups of run settings that it takes too, and `run(options, settings)` does it.
+Given the same two, `idle` may name the flags that would do nothing, and `has_begun` may say whether
+the command would go on with stored work.
 """
 
 import importlib
@@ -18,6 +20,8 @@ from fc_tf.core.atomic import watching_disk
 from fc_tf.core.errors import RunFailed, UserError, unknown
 from fc_tf.core.guest import guest
 from fc_tf.training.signals import interrupt_on_stop
+
+log = logging.getLogger(__name__)
 
 COMMANDS = {
     "train": "train, evaluate on the targets and export; run it again to resume",
@@ -72,8 +76,36 @@ def _dispatch(arguments: list[str]) -> None:
     command: ModuleType = importlib.import_module(f"fc_tf.cli.{name}")
     if {"-h", "--help", "--helpfull"} & set(arguments):
         print(flags.usage(command, {} if named else COMMANDS, full="--helpfull" in arguments))
+    elif _began_under_earlier_presets(command, arguments):
+        log.info("the preset has changed since this work began; going on under the earlier one")
+        with presets.earlier_versions():
+            _run(command, arguments)
     else:
-        command.run(*flags.read(command, presets.expand(arguments)))
+        _run(command, arguments)
+
+
+def _run(command: ModuleType, arguments: Sequence[str]) -> None:
+    options, settings = flags.read(command, presets.expand(arguments))
+    for warning in flags.idle_warnings(command, arguments, options, settings):
+        log.warning("%s", warning)
+    command.run(options, settings)
+
+
+def _began_under_earlier_presets(command: ModuleType, arguments: Sequence[str]) -> bool:
+    if not hasattr(command, "has_begun"):
+        return False
+
+    def has_begun() -> bool:
+        try:
+            return bool(command.has_begun(*flags.read(command, presets.expand(arguments))))
+        except UserError:
+            return False
+
+    today = presets.expand(arguments)
+    with presets.earlier_versions():
+        if presets.expand(arguments) == today or not has_begun():
+            return False
+    return not has_begun()
 
 
 def _log_to_terminal() -> None:

@@ -45,6 +45,21 @@ def read(command: ModuleType, arguments: Sequence[str]) -> tuple[Any, Settings]:
     return build(command.Options, given), settings
 
 
+def idle_warnings(
+    command: ModuleType, arguments: Sequence[str], options: Any, settings: Settings
+) -> list[str]:
+    """Of the flags that were typed and do nothing. A preset's may: it serves many commands."""
+    if hasattr(command, "idle"):
+        reasons = command.idle(options, settings)
+    else:
+        taken = declared(*command.RUN_GROUPS).keys() - {"augment", "crop_padding"}
+        reasons = dict.fromkeys(settings.keys() - taken, "in this command")
+    typed = {match[1] for word in arguments if (match := re.match(r"--?(?:no)?(\w+)", word))}
+    return [
+        f"--{name} does nothing {why}" for name, why in sorted(reasons.items()) if name in typed
+    ]
+
+
 def usage(command: ModuleType, commands: Mapping[str, str], full: bool) -> str:
     name = "[COMMAND]" if commands else command.__name__.rpartition(".")[2]
     lines = [f"usage: fc-tf {name} [--flagfile=PRESET] [--name=value ...]", ""]

@@ -4,12 +4,17 @@ import shlex
 from dataclasses import dataclass
 
 from fc_tf.core.config import GROUPS
+from fc_tf.core.paths import local_path
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.core.settings import Settings, setting
+from fc_tf.runs.idle import Reasons, idle_in_all
+from fc_tf.runs.resolve import make_config
 from fc_tf.studies import sweep
-from fc_tf.studies.design import Request, design_study
+from fc_tf.studies.design import Request, design_study, layer, naming, variants_of
 from fc_tf.studies.results import read_results
 from fc_tf.studies.same_data import check_data_is_unchanged
+from fc_tf.studies.study import Study
+from fc_tf.studies.variants import parse_variants
 
 RUN_GROUPS = GROUPS
 
@@ -19,6 +24,31 @@ class Options(Request):
     jobs: int = setting(1, "runs at once", minimum=1, maximum=256)
     shard: str = setting("1/1", "i/n does the i-th of n shares of the runs")
     dry_run: bool = setting(False, "print one command for each run to do, and write nothing")
+
+
+def idle(options: Options, settings: Settings) -> Reasons:
+    variants = variants_of(options, settings)
+    configs = []
+    for name, own in variants.items():
+        with naming(name):
+            configs.append(make_config(layer(settings, own)))
+    reasons = idle_in_all(configs)
+    for name in settings:
+        if all(name in own and str(own[name]) != str(settings[name]) for own in variants.values()):
+            reasons[name] = "here: each of --methods has its own"
+    reasons |= {"seed": "in a sweep; give --seeds", "run_dir": "in a sweep; give --study_dir"}
+    if options.targets:
+        reasons["target"] = "beside --targets"
+    if options.trials == 1:
+        reasons["search_ranges"] = "without --trials"
+    if unused := [name for name in parse_variants(options.variants) if name not in variants]:
+        reasons["variants"] = f"for {', '.join(unused)}, which --methods does not list"
+    return reasons
+
+
+def has_begun(options: Options, settings: Settings) -> bool:
+    folder = local_path(options.study_dir, "--study_dir")
+    return Study.read(folder) is not None and bool(design_study(options, settings))
 
 
 def run(options: Options, settings: Settings) -> None:

@@ -9,6 +9,7 @@ from fc_tf.core.config import GROUPS
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.core.settings import Settings
 from fc_tf.runs import train as experiment
+from fc_tf.runs.idle import Reasons, idle_settings
 from fc_tf.runs.resolve import make_config
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,15 @@ _MEASURES = {
 @dataclass(frozen=True)
 class Options:
     pass
+
+
+def idle(options: Options, settings: Settings) -> Reasons:
+    return idle_settings(make_config(settings))
+
+
+def has_begun(options: Options, settings: Settings) -> bool:
+    config = make_config(settings)
+    return experiment.run_folder(config).holds(config.flat(neutral=False))
 
 
 def run(options: Options, settings: Settings) -> None:

@@ -122,6 +122,11 @@ class TrainingConfig:
     lr_drop_factors: tuple[float, ...] = setting(
         (), "what the first learning rate is divided by from each of those steps", minimum=1
     )
+    batch_norm: str = setting(
+        "frozen",
+        "batch normalises a ResNet's trained stages by each step's own statistics",
+        choices=("frozen", "batch"),
+    )
     averaging: str = setting("none", "weight averaging", choices=("none", "ema", "swad"))
     ema_decay: float = setting(0.99, "decay of the moving average", maximum=1)
     cache_prefix: bool = setting(True, "whether the frozen stages' outputs may be cached")

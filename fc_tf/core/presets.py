@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from fc_tf.core.errors import UserError, unknown
 from fc_tf.core.paths import local_path
@@ -15,6 +17,18 @@ _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.parent / "flags"
 _ESCAPED = "$"
 """Before double quotes, as in a shell, it makes backslashes in them escapes: here, JSON's."""
+_PUBLISHED_WEIGHTS = "hf:"
+_wants_earlier = ContextVar("earlier presets", default=False)
+
+
+@contextmanager
+def earlier_versions() -> Iterator[None]:
+    """Inside, a shipped preset that has changed is read as it was, from flags/earlier/."""
+    token = _wants_earlier.set(True)
+    try:
+        yield
+    finally:
+        _wants_earlier.reset(token)
 
 
 def preset_names() -> list[str]:
@@ -29,25 +43,35 @@ def find_preset(name: str, beside: Path = Path()) -> Path:
         candidates.append(PRESETS / f"{given.name.removesuffix('.cfg')}.cfg")
     for path in candidates:
         if path.is_file():
-            return path
+            earlier = PRESETS / "earlier" / path.name
+            has_changed = earlier.is_file() and path.parent.samefile(PRESETS)
+            return earlier if has_changed and _wants_earlier.get() else path
     raise unknown("--flagfile", name, (f"flags/{preset}.cfg" for preset in preset_names()))
 
 
-def expand(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> list[str]:
-    """Replaces each `--flagfile` with the flags in it."""
-    expanded = []
-    remaining = iter(arguments)
-    for argument in remaining:
-        flag, equals, name = argument.partition("=")
-        if flag not in ("--flagfile", "-flagfile"):
-            expanded.append(argument)
-            continue
-        beside = within[-1].parent if within else Path()
-        path = find_preset(name if equals else next(remaining, ""), beside).resolve()
-        if path in within:
-            raise UserError(f"{path} includes itself; remove that --flagfile line")
-        expanded += expand(_read(path), (*within, path))
-    return expanded
+def expand(arguments: Sequence[str]) -> list[str]:
+    """Replaces each `--flagfile` with the flags in it.
+
+    A file's `--weights=hf:...` are for its own `--backbone`, and are dropped if another follows.
+    """
+    expanded = list(_with_origins(arguments, within=()))
+    flags = [flag for flag, _ in expanded]
+
+    def is_for_another(index: int) -> bool:
+        flag, is_from_file = expanded[index]
+        if not (is_from_file and flag.startswith(f"--weights={_PUBLISHED_WEIGHTS}")):
+            return False
+        return _backbone_in(flags[:index]) not in ("", _backbone_in(flags))
+
+    return [flag for index, flag in enumerate(flags) if not is_for_another(index)]
+
+
+def laid_over(under: Settings, over: Settings) -> dict[str, Any]:
+    """As `expand` lays later flags over a file's."""
+    keeps_backbone = "backbone" not in under or over.get("backbone") in (None, under["backbone"])
+    if keeps_backbone or not str(under.get("weights")).startswith(_PUBLISHED_WEIGHTS):
+        return {**under, **over}
+    return {**under, "weights": "", **over}
 
 
 def read_preset(name: str) -> dict[str, str]:
@@ -71,6 +95,25 @@ def flag_file(settings: Settings) -> str:
             flag = f"--{name}={_ESCAPED}{json.dumps(flag.partition('=')[2])}"
         lines.append(f"{flag}\n")
     return "".join(lines)
+
+
+def _with_origins(arguments: Sequence[str], within: tuple[Path, ...]) -> Iterator[tuple[str, bool]]:
+    """Each flag, and whether it stood in a file."""
+    remaining = iter(arguments)
+    for argument in remaining:
+        flag, equals, name = argument.partition("=")
+        if flag not in ("--flagfile", "-flagfile"):
+            yield argument, bool(within)
+            continue
+        beside = within[-1].parent if within else Path()
+        path = find_preset(name if equals else next(remaining, ""), beside).resolve()
+        if path in within:
+            raise UserError(f"{path} includes itself; remove that --flagfile line")
+        yield from _with_origins(_read(path), (*within, path))
+
+
+def _backbone_in(flags: Sequence[str]) -> str:
+    return str(["", *re.findall(r"--backbone[= ](\S+)", " ".join(flags))][-1])
 
 
 def _read(path: Path) -> list[str]:

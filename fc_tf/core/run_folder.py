@@ -23,6 +23,8 @@ FORMAT = 1
 LATER_SETTINGS: Settings = {
     "lr_schedule": "constant",
     "pretrain_share": 0.0,
+    "virtual_step": "scheduled",
+    "batch_norm": "frozen",
     **dict.fromkeys(("layout", "path_column", "label_column", "domain_column", "class_names"), ""),
     "match_classes": "loose",
 }
@@ -174,6 +176,11 @@ class RunFolder:
                 f"{self.path} holds a run with other settings: {differences}; "
                 "give another --run_dir"
             )
+
+    def holds(self, decisive: Settings) -> bool:
+        """Whether a run with these settings has begun here. One with others is refused."""
+        self.check_settings(decisive)
+        return self.config.exists()
 
     @contextmanager
     def claim(self, settings: Settings, decisive: Settings) -> Iterator[None]:

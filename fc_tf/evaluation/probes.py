@@ -67,15 +67,18 @@ def held_out_folds(labels: Labels, count: int, seed: int) -> list[Mask]:
     return [mask for mask in masks if mask.any()]
 
 
-def svm(train: Examples, queries: Features, seed: int) -> Labels:
-    """Predicts with the SVM that cross-validates best on `train`."""
+def svm(train: Examples, queries: Features, seed: int, out_of: int = 0) -> Labels:
+    """Predicts with the SVM that cross-validates best on `train`.
+
+    A part taken `out_of` so many examples gets the kind of SVM that the whole gets.
+    """
     if np.ptp(train.labels) == 0:
         return np.full(len(queries), train.labels[0])
     with warnings.catch_warnings():
         # A solver that stops at its limit is judged by cross-validation like any other.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        solve = _kernel_svm if len(train) <= PAIRWISE_LIMIT else _linear_svm
+        solve = _kernel_svm if max(len(train), out_of) <= PAIRWISE_LIMIT else _linear_svm
         return solve(train, queries, seed)
 
 

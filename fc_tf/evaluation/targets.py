@@ -102,19 +102,22 @@ def project_target(target: Target, features_of: FeaturesOf) -> dict[str, Any]:
     }
 
 
-def _probe(train: Examples, test: Examples, seed: int) -> tuple[dict[str, float], Labels]:
+def _probe(
+    train: Examples, test: Examples, seed: int, out_of: int = 0
+) -> tuple[dict[str, float], Labels]:
     """Both probes' accuracies, and the SVM's predictions."""
-    predicted = {"svm": svm(train, test.features, seed), "knn": knn(train, test.features, seed)}
+    predicted = {
+        "svm": svm(train, test.features, seed, out_of),
+        "knn": knn(train, test.features, seed),
+    }
     accuracies = {name: _accuracy(labels, test.labels) for name, labels in predicted.items()}
     return accuracies, predicted["svm"]
 
 
 def _fractions(train: Examples, test: Examples, seed: int) -> dict[str, dict[str, float]]:
     """Table 2. One seed for all makes each subset part of the next."""
-    return {
-        str(share): _probe(train.fraction(share, np.random.default_rng(seed)), test, seed)[0]
-        for share in FRACTIONS
-    }
+    parts = {share: train.fraction(share, np.random.default_rng(seed)) for share in FRACTIONS}
+    return {str(share): _probe(part, test, seed, len(train))[0] for share, part in parts.items()}
 
 
 def _shots(train: Examples, test: Examples, seed: int) -> dict[str, dict[str, float]]:

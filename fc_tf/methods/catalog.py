@@ -23,6 +23,9 @@ class FeatureCriticSettings:
     meta_gradient: str = setting(
         "exact", "first_order leaves out the virtual step", choices=("exact", "first_order")
     )
+    virtual_step: str = setting(
+        "scheduled", "fixed keeps it at --learning_rate", choices=("scheduled", "fixed")
+    )
     meta_every: int = setting(1, "update the critic every this many steps", minimum=1)
     pretrain_share: float = setting(0.0, "share of the steps, at the start, of AGG", maximum=1)
     warmup_share: float = setting(0.0, "share of the steps that train the critic alone", maximum=1)
@@ -176,7 +179,12 @@ METHODS = {
         trains_extractor=True,
         check=_check_feature_critic,
     ),
-    "agg": MethodEntry("fc_tf.methods.agg:Agg", "plain training on the pooled sources"),
+    "agg": MethodEntry(
+        "fc_tf.methods.agg:Agg", "plain training on the pooled sources", draws_some=True
+    ),
+    "agg_all_sources": MethodEntry(
+        "fc_tf.methods.agg:AggOnAllSources", "AGG, with every source in every step"
+    ),
     "crossgrad": MethodEntry(
         "fc_tf.methods.crossgrad:CrossGrad",
         "trains on images moved towards other domains",
@@ -304,6 +312,7 @@ METHODS = {
         "fc_tf.methods.agg:Agg",
         "AGG, averaged over the steps where validation loss is low",
         defaults={"averaging": "swad", "eval_every": 50},
+        draws_some=True,
         check=_check_swad,
     ),
     "spread": MethodEntry(
@@ -311,6 +320,7 @@ METHODS = {
         "keeps the features from collapsing, so that new classes stay apart",
         SpreadSettings,
         search={"spread_weight": LogUniform(0.005, 1)},
+        draws_some=True,
         min_batch_size=2,
         trains_extractor=True,
     ),

@@ -49,6 +49,8 @@ class MethodEntry:
     """Whether every source must have the same classes."""
     meta_test: bool = False
     """Whether each step holds out `--meta_test_domains` besides those it trains on."""
+    draws_some: bool = False
+    """Whether a step draws `--meta_train_domains` sources, though it holds none out."""
     trains_extractor: bool = False
     """Whether it has nothing to do when every stage is frozen."""
     fixed_features: bool = False

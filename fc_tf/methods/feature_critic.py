@@ -36,7 +36,7 @@ class FeatureCritic(Method):
         )
 
     def step(self, batches: Batches, context: Context) -> Update:
-        train, test, alpha = batches["train"], batches["test"], context.learning_rate
+        train, test, alpha = batches["train"], batches["test"], self.virtual_step(context)
         theta, phi = self.network.weights()
         omega = read(self.groups["critic"].variables)
         with tf.GradientTape(watch_accessed_variables=False) as outer:
@@ -78,7 +78,7 @@ class FeatureCritic(Method):
 
     def first_order_step(self, batches: Batches, context: Context) -> Update:
         """Linearises the meta-loss about theta, which spares both virtual steps."""
-        train, test, alpha = batches["train"], batches["test"], context.learning_rate
+        train, test, alpha = batches["train"], batches["test"], self.virtual_step(context)
         theta, phi = self.network.weights()
         omega = read(self.groups["critic"].variables)
         with tf.GradientTape() as meta:
@@ -111,6 +111,10 @@ class FeatureCritic(Method):
             context.gradient(tape, total, {"extractor": theta, "heads": phi}),
             metrics=self.metrics(supervised, auxiliary, batches["train"]),
         )
+
+    def virtual_step(self, context: Context) -> tf.Tensor | float:
+        is_fixed = self.settings.virtual_step == "fixed"
+        return self.config.learning_rate if is_fixed else context.learning_rate
 
     def losses(
         self, theta: Weights, phi: Weights, omega: Weights, batch: Batch, context: Context

@@ -40,7 +40,9 @@ class Network:
         loss: Loss,
         policy: str = "float32",
         gpu: bool = False,
+        batch_statistics: bool = False,
     ) -> None:
+        self.batch_statistics = batch_statistics
         self.backbone = backbone
         self.head_classes = head_classes
         self.frozen_stages = frozen_stages
@@ -127,8 +129,9 @@ class Network:
 
     def _call(self, index: int, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
         twin = self._twins[index]
+        by_batch = self.batch_statistics and index >= self.frozen_stages
         with keras.StatelessScope(list(zip(twin.variables, weights, strict=True))):
-            return twin(tf.cast(inputs, self._dtype), training=False)
+            return twin(tf.cast(inputs, self._dtype), training=by_batch)
 
 
 def _linear_heads(count: int, width: int, classes: int) -> keras.Layer:

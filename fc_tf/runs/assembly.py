@@ -44,6 +44,7 @@ def assemble(
             loss,
             machine.policy,
             machine.gpu,
+            batch_statistics=config.batch_norm == "batch" and config.steps > 0,
         )
     has_heads = bool(config.init_from) and start.copy_weights(network, config.init_from)
     prefix_stages = method_class.prefix_stages(config)

@@ -11,6 +11,7 @@ from fc_tf.data.benchmark import Benchmark, Target
 from fc_tf.models.backbones.catalog import find_backbone
 from fc_tf.models.loss_file import find_learned
 from fc_tf.runs.provenance import Provenance
+from fc_tf.training.averaging import Swad
 
 _NEAR_CHANCE = 0.1
 """Of the way from guessing to being always right."""
@@ -73,6 +74,14 @@ def no_gain(config: RunConfig, history: list[Record], scores: Record) -> Iterato
                 f"by source validation the untouched backbone would serve as well ({before:.1%} "
                 f"before training, {after:.1%} after); --steps=0 exports it"
             )
+
+
+def no_valley(swad: Swad) -> Iterator[str]:
+    if swad.pending and swad.threshold is None:
+        yield (
+            "SWAD found no valley in the validation loss, and averaged only the last interval; "
+            "raise --steps, or lower --eval_every"
+        )
 
 
 def _start_has_seen(config: RunConfig, target: Target) -> bool:

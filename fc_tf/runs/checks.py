@@ -33,6 +33,8 @@ def check_replicas(config: RunConfig, replicas: int) -> None:
     entry = find_method(config.method)
     if replicas > 1 and entry.single_device:
         raise UserError(f"{config.method} needs --strategy=single: {entry.single_device}")
+    if replicas > 1 and config.batch_norm == "batch":
+        raise UserError("--batch_norm=batch needs --strategy=single: replicas share no statistics")
     for name in ("batch_size", "meta_batch_size")[: 1 + entry.meta_test]:
         if (size := getattr(config, name)) % replicas:
             raise UserError(

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from fc_tf.core.config import DataConfig, ModelConfig
+from fc_tf.core.config import DataConfig, ModelConfig, RunConfig
 from fc_tf.core.errors import UserError
 from fc_tf.core.guest import guest, load_tensorflow
 from fc_tf.core.paths import AnyPath
@@ -33,7 +33,8 @@ def learn_loss(settings: Settings | AnyPath, progress: bool = True) -> Path:
         return _learn_loss(with_preset(settings))
 
 
-def _learn_loss(settings: Settings) -> Path:
+def resolve_search(settings: Settings) -> tuple[RunConfig, SearchConfig, Settings, RunFolder]:
+    """The settings of the data and of the search, those that decide the result, and its folder."""
     own = declared(SearchConfig)
     search = build(SearchConfig, settings)
     config = make_config({k: v for k, v in settings.items() if k not in own}, method="agg")
@@ -42,6 +43,11 @@ def _learn_loss(settings: Settings) -> Path:
     # The method keeps a search and a training run out of each other's folders.
     decisive |= {"method": "learn_loss", **dataclasses.asdict(search)}
     folder = RunFolder.choose(config.run_dir, f"{config.dataset}-loss", decisive)
+    return config, search, decisive, folder
+
+
+def _learn_loss(settings: Settings) -> Path:
+    config, search, decisive, folder = resolve_search(settings)
     folder.check_settings(decisive)
     if folder.result.exists():
         for warning in finished_result(config, folder, decisive)["warnings"]:

@@ -125,6 +125,7 @@ def _conclude(
         *leaks,
         *benchmark.warnings,
         *records.engine.method.warnings(history),
+        *cautions.no_valley(selector.swad),
         *cautions.weak_scores(benchmark, scores, targets),
         *cautions.no_gain(config, history, scores),
     ]
@@ -135,6 +136,7 @@ def _conclude(
         "steps": records.progress.step,
         "resumed_from_step": records.resumed_from,
         "selected_step": selected_step,
+        **({"swad_window": window} if (window := selector.swad.window()) else {}),
         **({} if validation is None else {"validation_accuracy": validation}),
         "sources": {
             s.name: {"accuracy": scores[f"accuracy/{s.name}"], "split": "val" if s.val else "train"}

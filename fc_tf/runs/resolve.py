@@ -7,12 +7,13 @@ from typing import Any
 from fc_tf.core.config import DataConfig, RunConfig
 from fc_tf.core.errors import UserError, unknown
 from fc_tf.core.paths import AnyPath, local_path
-from fc_tf.core.presets import read_preset
+from fc_tf.core.presets import laid_over, read_preset
 from fc_tf.core.settings import Settings, build, declared, parse
 from fc_tf.methods.catalog import METHODS, find_method
 from fc_tf.models.backbones import own
 from fc_tf.models.backbones.build import check_size
 from fc_tf.models.backbones.catalog import find_backbone
+from fc_tf.models.backbones.entry import ResNetShape
 
 _DEFAULT_TARGETS = {
     "rotated_mnist": ("M0",),
@@ -33,7 +34,7 @@ def with_preset(settings: Settings | AnyPath | None, /, **more: object) -> dict[
         settings = {"flagfile": settings}
     chosen: dict[str, Any] = {**(settings or {}), **more}
     preset = chosen.pop("flagfile", None)
-    return (read_preset(os.fspath(preset)) if preset else {}) | chosen
+    return laid_over(read_preset(os.fspath(preset)) if preset else {}, chosen)
 
 
 def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -> RunConfig:
@@ -92,6 +93,8 @@ def _check(config: RunConfig) -> None:
             f"--frozen_stages={config.frozen_stages} is too large; "
             f"{config.backbone} has {backbone.stages} stages"
         )
+    if config.batch_norm == "batch" and not isinstance(backbone.shape, ResNetShape):
+        raise UserError(f"--batch_norm=batch is for ResNets; leave it out with {config.backbone}")
     check_size(backbone, config.image_size)
     if len(config.lr_drop_steps) != len(config.lr_drop_factors):
         raise UserError("--lr_drop_factors needs one factor for each of --lr_drop_steps")

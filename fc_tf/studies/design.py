@@ -9,11 +9,12 @@ from typing import Any
 from fc_tf.core.config import DataConfig, ModelConfig, RunConfig
 from fc_tf.core.errors import UserError, unknown
 from fc_tf.core.paths import local_path
+from fc_tf.core.presets import laid_over
 from fc_tf.core.run_folder import folder_name
 from fc_tf.core.settings import Settings, declared, setting
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.runs.resolve import known_settings, make_config
-from fc_tf.studies.search import SELECTION_RULES, draw_trial
+from fc_tf.studies.search import RANGES, SELECTION_RULES, draw_trial
 from fc_tf.studies.study import PER_RUN, RunKey, Study, learns_loss
 from fc_tf.studies.variants import find_variants, parse_variants
 
@@ -29,6 +30,9 @@ class Request:
     variants: str = setting("", "your own variants, as 'name: flag=value flag=value; name2: ...'")
     single_source: bool = setting(False, "train on each of --targets and test on the other domains")
     trials: int = setting(1, "random-search trials per method", minimum=1, maximum=1000)
+    search_ranges: str = setting(
+        "factors", "trials scale the run's rate and decay, or draw DomainBed's", choices=RANGES
+    )
     select_by: str = setting("last", "how a trial is chosen", choices=SELECTION_RULES)
 
 
@@ -49,7 +53,7 @@ class Design:
     own_flags: dict[str, Settings]
 
     def settings_of(self, variant: str) -> dict[str, Any]:
-        settings = _layer(self.shared, self.own_flags[variant])
+        settings = layer(self.shared, self.own_flags[variant])
         if self.shared.get("val_fraction") and not make_config(settings).val_fraction:
             settings["val_fraction"] = self.shared["val_fraction"]
         if self.study.select_by == "source_validation":
@@ -59,7 +63,9 @@ class Design:
     def run(self, key: RunKey) -> Run:
         settings = self.settings_of(key.variant)
         config = make_config(settings)
-        settings |= draw_trial(config, key.trial, pinned=self.own_flags[key.variant])
+        settings |= draw_trial(
+            config, key.trial, self.own_flags[key.variant], self.study.search_ranges
+        )
         settings |= self._domains(key, config)
         settings |= {"seed": key.seed, "run_dir": str(self.folder / key.path)}
         if key.fold:
@@ -93,16 +99,14 @@ def design_study(request: Request, settings: Settings) -> Design:
     _check(request)
     folder = local_path(request.study_dir, "--study_dir").absolute()
     stored = Study.read(folder)
-    defined = parse_variants(request.variants)
-    names = request.methods or ("agg", *(defined or [settings.get("method", RunConfig.method)]))
-    own_flags = find_variants(names, defined)
+    own_flags = variants_of(request, settings)
     shared = {name: value for name, value in settings.items() if name not in PER_RUN}
     if request.select_by == "source_validation":
         shared["selection"] = "source_validation"
     if fraction := _val_fraction(request, shared, own_flags, stored):
         shared["val_fraction"] = fraction
 
-    plain = _layer(shared, {"method": "agg"})
+    plain = layer(shared, {"method": "agg"})
     domains = _domains(plain, stored)
     own_target = make_config(plain | {n: v for n, v in settings.items() if n == "target"}).target
     targets = request.targets or ("+".join(own_target),)
@@ -117,6 +121,7 @@ def design_study(request: Request, settings: Settings) -> Design:
         settings=_resolved(plain),
         variants={},
         requests=[{axis: list(dict.fromkeys(values)) for axis, values in asked.items()}],
+        search_ranges=request.search_ranges,
     )
     _check_targets(study, targets)
     design = Design(folder, study, shared, own_flags)
@@ -125,6 +130,12 @@ def design_study(request: Request, settings: Settings) -> Design:
     if stored:
         stored.extended(study, folder)
     return replace(design, study=study)
+
+
+def variants_of(request: Request, settings: Settings) -> dict[str, Settings]:
+    defined = parse_variants(request.variants)
+    names = request.methods or ("agg", *(defined or [settings.get("method", RunConfig.method)]))
+    return find_variants(names, defined)
 
 
 @contextmanager
@@ -167,7 +178,7 @@ def _val_fraction(
         own_flags = own_flags | {"": {"method": "agg", "selection": "source_validation"}}
     for name, flags in own_flags.items():
         with naming(name):
-            config = make_config(_layer(shared, flags))
+            config = make_config(layer(shared, flags))
         if config.needs_validation:
             needed.append(config.val_fraction)
     return float(shared.get("val_fraction") or max(needed))
@@ -182,11 +193,11 @@ def _domains(settings: Settings, stored: Study | None) -> list[str]:
         return stored.domains  # Finished runs need no data; the others are checked later.
 
 
-def _layer(shared: Settings, flags: Settings) -> dict[str, Any]:
+def layer(shared: Settings, flags: Settings) -> dict[str, Any]:
     """A variant's flags over the shared ones, less those that belong to a user's other method."""
     known = known_settings(str({**shared, **flags}.get("method", RunConfig.method)))
     kept = {name: value for name, value in shared.items() if name in known}
-    return kept | {name: value for name, value in flags.items() if name not in PER_RUN}
+    return laid_over(kept, {name: value for name, value in flags.items() if name not in PER_RUN})
 
 
 def _resolved(settings: Settings) -> dict[str, Any]:

@@ -59,6 +59,7 @@ class Study:
     """How each variant's settings differ from the shared ones."""
     requests: list[dict[str, list[Any]]]
     """The methods, targets and seeds of each sweep."""
+    search_ranges: str = "factors"
 
     @classmethod
     def read(cls, folder: Path) -> "Study | None":
@@ -66,10 +67,15 @@ class Study:
         if not path.exists():
             return None
         with reading_json(path, FORMAT) as content:
-            study = cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
-            check_complete(study.settings, declared(*GROUPS), but=PER_RUN)
-            for key in study.runs():
-                study.settings_of(key.variant)
+            return cls.from_json(content)
+
+    @classmethod
+    def from_json(cls, content: Settings) -> "Study":
+        content = {"search_ranges": cls.search_ranges, **content}  # The first release had no other.
+        study = cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
+        check_complete(study.settings, declared(*GROUPS), but=PER_RUN)
+        for key in study.runs():
+            study.settings_of(key.variant)
         return study
 
     def record(self, folder: Path) -> None:
@@ -126,7 +132,7 @@ class Study:
                     yield RunKey(variant, target, seed, trial, fold)
 
     def _shared(self) -> dict[str, Any]:
-        design = ("domains", "single_source", "trials", "select_by")
+        design = ("domains", "single_source", "trials", "select_by", "search_ranges")
         return {name: getattr(self, name) for name in design} | self.settings
 
 

@@ -51,30 +51,59 @@ class Swad:
         """Intervals that may yet be left out, with their `losses`."""
         self.total: Arrays = []
         self.count = 0
+        self.steps: list[int] = []
+        """At which each interval ended."""
+        self.first = -1
+        """Where the valley begins in `steps`. The first release's checkpoints do not say."""
 
-    def observe(self, interval_mean: Arrays, loss: float) -> None:
+    def observe(self, interval_mean: Arrays, loss: float, step: int) -> None:
         if self.ended:
             return
+        self.steps.append(step)
         self.losses.append(loss)
         self.pending.append(interval_mean)
         if self.threshold is None:
-            if len(self.losses) == self.PATIENCE:
-                if self.losses[0] == min(self.losses):
-                    self.threshold = self.TOLERANCE * float(np.mean(self.losses))
-                else:
-                    del self.losses[0], self.pending[0]
-        elif len(self.losses) == self.OVERFIT_PATIENCE:
+            self._look_for_valley()
+        if len(self.losses) < self.OVERFIT_PATIENCE:
+            return
+        if self.threshold is not None:
             if min(self.losses) > self.threshold:
                 self.ended, self.losses, self.pending = True, [], []
-            else:
-                self.total = _sum([self.total, self.pending[0]])
-                self.count += 1
-                del self.losses[0], self.pending[0]
+                return
+            self.total = _sum([self.total, self.pending[0]])
+            self.count += 1
+        del self.losses[0], self.pending[0]
 
     def result(self) -> Arrays:
         if self.threshold is None:
             return self.pending[-1]
-        return [x / (self.count + len(self.pending)) for x in _sum([self.total, *self.pending])]
+        tail = self._sound_tail()
+        return [x / (self.count + len(tail)) for x in _sum([self.total, *tail])]
+
+    def window(self) -> dict[str, int] | None:
+        """The steps at which the first and the last of the averaged intervals ended."""
+        if self.first < 0:
+            return None
+        count = self.count + len(self._sound_tail())
+        first, last = self.steps[self.first], self.steps[self.first + count - 1]
+        return {"first": first, "last": last, "intervals": count}
+
+    def _look_for_valley(self) -> None:
+        """Once it is found, it begins with any sound intervals that are held from just before."""
+        start, latest = len(self.losses) - self.PATIENCE, self.losses[-self.PATIENCE :]
+        if start < 0 or latest[0] > min(latest):
+            return
+        self.threshold = self.TOLERANCE * float(np.mean(latest))
+        while start and self.losses[start - 1] <= self.threshold:
+            start -= 1
+        del self.losses[:start], self.pending[:start]
+        self.first = len(self.steps) - len(self.losses)
+
+    def _sound_tail(self) -> list[Arrays]:
+        """The pending intervals, up to the first whose loss is above the threshold."""
+        assert self.threshold is not None
+        above = (index for index, loss in enumerate(self.losses) if loss > self.threshold)
+        return self.pending[: next(above, None)]
 
 
 def _sum(lists: Sequence[Arrays]) -> Arrays:

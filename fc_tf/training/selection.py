@@ -13,6 +13,7 @@ from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
 from fc_tf.training import checkpoints
 from fc_tf.training.averaging import Arrays, Swad
+from fc_tf.training.batch_norm import Statistics
 from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
 
@@ -35,6 +36,8 @@ class Selector:
             else subsample(source.train, _MOST_TRAINING_IMAGES, seed=0)
             for source in sources
         ]
+        by_batch = self.network.batch_statistics
+        self.statistics = Statistics(self.network, inputs) if by_batch else None
         self.swad = Swad()
         self.best_accuracy = -1.0
         self._latest: dict[int, Record] = {}
@@ -50,6 +53,8 @@ class Selector:
 
     def scores(self) -> Record:
         """Accuracy on each source, and the means over those that have a validation split."""
+        if self.statistics:
+            self.statistics.refresh()
         record, accuracies, losses = {}, [], []
         for index, (source, split) in enumerate(zip(self.sources, self.splits, strict=True)):
             probabilities = self._probabilities(self.features(split), index)
@@ -69,7 +74,7 @@ class Selector:
         average = self.engine.average
         if average and self.engine.config.averaging == "swad":
             record = self.scores()
-            self.swad.observe(average.result(), record["validation/loss"])
+            self.swad.observe(average.result(), record["validation/loss"], step)
             average.restart()
             return record
         with self._using(average.result() if average else None):
@@ -90,6 +95,7 @@ class Selector:
         with checkpoints.reading(self.path) as best:
             for name, group in self.engine.method.groups.items():
                 checkpoints.restore(group.variables, best["groups"][name])
+            checkpoints.restore(self._statistics(), best["statistics"])
             return best["step"], best["scores"]
 
     def _keep(self, step: int, scores: Record) -> None:
@@ -99,12 +105,13 @@ class Selector:
             "scores": scores,
             "groups": {name: list(g.variables) for name, g in self.engine.method.groups.items()},
             "frozen": [variable for stage in frozen for variable in stage.trainable_variables],
-            "statistics": [
-                v for stage in self.network.backbone.stages for v in stage.non_trainable_variables
-            ],
+            "statistics": self._statistics(),
             "head_classes": self.network.head_classes,
         }
         checkpoints.save(self.path, content)
+
+    def _statistics(self) -> list[Any]:
+        return [v for stage in self.network.backbone.stages for v in stage.non_trainable_variables]
 
     def _probabilities(self, features: np.ndarray, source: int) -> np.ndarray:
         if self.predictor.classifier is not None:

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from fc_tf import UserError, make_config
-from fc_tf.core.presets import flag_file, read_preset
+from fc_tf.core.presets import expand, flag_file, read_preset
 
 
 def test_every_value_survives_a_flag_file(tmp_path):
@@ -22,3 +22,13 @@ def test_make_config_takes_a_preset_under_its_keywords(tmp_path):
     assert make_config(flagfile=tmp_path / "mine.cfg", seed=4) == expected
     with pytest.raises(UserError, match=r"rotated_mnist\.cfg"):
         make_config("rotated_mnst")
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "dinov2_small"])
+def test_a_presets_weights_go_with_its_backbone(backbone):
+    expected = "hf:timm/resnet18.tv_in1k" if backbone == "resnet18" else ""
+    assert make_config("decathlon", backbone=backbone, image_size=70).weights == expected
+    for typed in ([f"--backbone={backbone}"], ["--backbone", backbone]):
+        flags = expand(["--flagfile=decathlon", *typed])
+        assert "".join(f for f in flags if "--weights" in f).removeprefix("--weights=") == expected
+    assert "--weights=hf:a/b" in expand(["--flagfile=pacs", "--weights=hf:a/b", *typed])

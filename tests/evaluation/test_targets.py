@@ -33,6 +33,7 @@ def test_the_head_is_matched_by_class_name():
     target = target_of(clusters(4, 3))
     # Its outputs are b, a, c, and a class that the target lacks, which it gives for c.
     scores = score_target(target, Split.read, lambda f: f[:, [1, 0, 7, 2]], "bacz", "none", 0)
+    assert scores.pop("worst_classes") == [{"class": "c", "accuracy": 0, "taken_for": "z"}]
     assert scores == {
         "accuracy": pytest.approx(2 / 3),
         "balanced_accuracy": pytest.approx(2 / 3),
@@ -133,3 +134,10 @@ def test_subsets_are_stratified():
     examples, rng = Examples(np.zeros((62, 1)), labels), np.random.default_rng(0)
     assert np.bincount(examples.fraction(0.1, rng).labels).tolist() == [4, 2, 1]
     assert np.bincount(examples.shots(3, rng).labels).tolist() == [3, 3, 2]
+
+
+def test_every_fraction_gets_the_kind_of_svm_that_the_whole_gets(monkeypatch):
+    monkeypatch.setattr(probes, "PAIRWISE_LIMIT", 30)
+    monkeypatch.setattr(probes, "_kernel_svm", None)
+    scores = score_target(target_of(clusters(40, 2)), Split.read, None, (), "full", 0)
+    assert [probed["svm"] for probed in scores["fractions"].values()] == [1] * 4

@@ -7,7 +7,7 @@ import toy
 
 from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
-from fc_tf.runs import pipeline
+from fc_tf.runs import cautions, pipeline
 from fc_tf.training import checkpoints
 from fc_tf.training.averaging import MovingAverage, Swad
 from fc_tf.training.engine import Engine
@@ -34,16 +34,24 @@ def valley(losses):
     if not starts:
         return [len(losses) - 1]
     threshold = 1.3 * np.mean(losses[starts[0] : starts[0] + 3])
-    ends = [i for i in range(starts[0], len(losses) - 5) if min(losses[i : i + 6]) > threshold]
-    return list(range(starts[0], min(ends, default=len(losses))))
+    first = starts[0]
+    while first > max(0, starts[0] - 3) and losses[first - 1] <= threshold:
+        first -= 1
+    ends = [i for i in range(first, len(losses) - 5) if min(losses[i : i + 6]) > threshold]
+    tail = [i for i in range(first, len(losses))[-5:] if losses[i] > threshold]
+    return list(range(first, min(ends or tail, default=len(losses))))
 
 
 def averaged(losses):
     """Interval i's weights are the i-th unit vector, so the result shows each one's share."""
     swad = Swad()
-    for unit, loss in zip(np.eye(len(losses)), losses, strict=True):
-        swad.observe([unit], loss)
-    return swad.result()[0]
+    for index, unit in enumerate(np.eye(len(losses))):
+        swad.observe([unit], losses[index], step=10 * index)
+    (shares,) = swad.result()
+    used = 10 * np.flatnonzero(shares)
+    window = {"first": used[0], "last": used[-1], "intervals": len(used)}
+    assert swad.window() == (None if list(cautions.no_valley(swad)) else window)
+    return shares
 
 
 @pytest.mark.parametrize(
@@ -51,6 +59,8 @@ def averaged(losses):
     [
         ([5, 4, 3, 2, 1], [4]),
         ([5, 1, 1, 1], [1, 2, 3]),
+        ([1, 1, 1, 1, 9, 9, 9, 9, 9], range(4)),
+        ([5, 1.2, 1.1, 1, 1, 1], range(1, 6)),
         ([5, 1, 1, 1, 1.29, *[1.31] * 6, 0.1], [1, 2, 3, 4]),
         ([1, 1, 1, *[2] * 5, 1, *[2] * 6], range(9)),
     ],
@@ -80,9 +90,12 @@ def test_the_swad_method_keeps_the_mean_of_every_step_in_the_valley(tmp_path, mo
     losses = iter([5, 1, 1, 1, *[2] * 6])
     observe = Swad.observe
     monkeypatch.setattr(Engine, "run", recording)
-    monkeypatch.setattr(Swad, "observe", lambda self, mean, _: observe(self, mean, next(losses)))
+    monkeypatch.setattr(
+        Swad, "observe", lambda self, mean, _, step: observe(self, mean, next(losses), step)
+    )
     config = toy.config(method="swad", steps=20, eval_every=2, steps_per_call=1)
     folder = RunFolder(tmp_path)
-    pipeline.run(config, Plan(("d0",), (), True, toy.benchmark), folder, True, False)
+    pipeline.run(config, Plan(("d0",), (), True, toy.benchmark), folder, True)
     kept = checkpoints.load(folder.checkpoint("best"))["groups"]["extractor"]
     np.testing.assert_allclose(toy.flat(kept), np.mean(history[2:8], axis=0), atol=1e-6)
+    assert folder.read_result()["swad_window"] == {"first": 4, "last": 8, "intervals": 3}

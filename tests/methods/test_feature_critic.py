@@ -137,3 +137,18 @@ def test_it_warns_if_the_critic_ended_switched_off_and_only_then():
         dead = {**alive, tag: 1e-9}
         assert "vanished" in method.warnings([alive] * 5 + [dead] * 5)[0]
         assert not method.warnings([dead] * 5 + [alive] * 5)
+
+
+def test_a_fixed_virtual_step_ignores_the_schedule():
+    def meta_gradient(**settings):
+        return toy.flat(toy.propose(toy.engine(**BOLD, **settings)).gradients["critic"])
+
+    dropped, undropped = {"lr_drop_steps": "0", "lr_drop_factors": "10"}, meta_gradient()
+    np.testing.assert_allclose(meta_gradient(virtual_step="fixed", **dropped), undropped, atol=1e-7)
+    assert np.linalg.norm(meta_gradient(**dropped)) < np.linalg.norm(undropped) / 2
+
+
+def test_agg_on_all_sources_draws_each_in_every_step():
+    for method, domains in (("agg", 2), ("agg_all_sources", 3)):
+        batch = next(toy.batches(toy.engine(method=method)))["train"]
+        assert len(set(batch.domains.numpy())) == domains

@@ -66,7 +66,7 @@ READERS = {name: command for name, command in WRITERS.items() if command.reads} 
     "stopped run": Command(
         f"train {TRAINING} --run_dir=stopped",
         "stopped/result.json",
-        "stopped/config.json stopped/provenance.json stopped/metrics.jsonl stopped/checkpoints/latest.npz",
+        "stopped/[cp]*.json stopped/metrics.jsonl stopped/checkpoints/latest.npz",
     ),
     "init_from": Command(
         f"train {TRAINING} --steps=0 --noexport --init_from=run --run_dir=new",
