@@ -3,26 +3,31 @@
 from dataclasses import dataclass
 
 from fc_tf.core.errors import UserError
+from fc_tf.core.outputs import Output
 from fc_tf.core.paths import local_path
 from fc_tf.core.settings import Settings, setting
-from fc_tf.studies.results import read_results
+from fc_tf.studies.archive import archive_text, read_study
+from fc_tf.studies.pool import pool
+from fc_tf.studies.results import Results
 
 RUN_GROUPS = ()
 
 
 @dataclass(frozen=True)
 class Options:
-    study_dir: str = setting("", "the study's folder")
+    study_dir: str = setting("", "the study's folder, or the file that --out made of it")
+    studies: tuple[str, ...] = setting((), "studies to pool; --study_dir then names a new folder")
     baseline: str = setting("", "the method that the others are compared with, if not agg")
     metric: str = setting("", "what the verdict is on, if not head accuracy: svm, knn, shots@5 ...")
+    out: str = setting("", "a .json file that holds the study's settings and scores")
+    overwrite: bool = setting(False, "replace --out if it exists")
 
 
 def run(options: Options, settings: Settings) -> None:
-    if not options.study_dir:
-        raise UserError("give --study_dir, the folder that sweep was given")
-    results = read_results(local_path(options.study_dir, "--study_dir"))
+    results = _read(options)
+    out = Output.file(options.out, options.overwrite, [options.study_dir]) if options.out else None
 
-    from fc_tf.studies.formats import terminal_verdict
+    from fc_tf.studies.formats import terminal_next_step, terminal_verdict
     from fc_tf.studies.report import write_report
     from fc_tf.studies.summary import summarise
 
@@ -30,3 +35,21 @@ def run(options: Options, settings: Settings) -> None:
     write_report(results, summary)
     print(terminal_verdict(summary))
     print(f"Wrote {results.folder / 'report.html'}, and .md, .json, .csv and .tex beside it.")
+    if out:
+        with out.writing() as scratch:
+            scratch.write_text(archive_text(results), encoding="utf-8")
+        print(f"Wrote {options.out}")
+    print(terminal_next_step(summary))
+
+
+def _read(options: Options) -> Results:
+    if not options.study_dir:
+        raise UserError("give --study_dir, the folder that sweep was given")
+    path = local_path(options.study_dir, "--study_dir")
+    if not options.studies:
+        return read_study(path)
+    if options.out:
+        raise UserError("--out holds one study; leave it out with --studies")
+    if path.is_file() or (path / "study.json").exists():
+        raise UserError(f"{path} is a study; give a new --study_dir for the pooled report")
+    return pool([read_study(local_path(name, "--studies")) for name in options.studies], path)

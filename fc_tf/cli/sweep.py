@@ -23,6 +23,7 @@ RUN_GROUPS = GROUPS
 class Options(Request):
     jobs: int = setting(1, "runs at once", minimum=1, maximum=256)
     shard: str = setting("1/1", "i/n does the i-th of n shares of the runs")
+    drop_resume_state: bool = setting(False, "delete each finished run's checkpoints/latest.npz")
     dry_run: bool = setting(False, "print one command for each run to do, and write nothing")
 
 
@@ -61,10 +62,17 @@ def run(options: Options, settings: Settings) -> None:
             print(command)
         return
     design.study.record(design.folder)
-    sweep.execute(runs, options.jobs, finished=len(keys) - len(runs))
-    if all(RunFolder(design.folder / key.path).result.exists() for key in design.study.runs()):
-        from fc_tf.studies.formats import terminal_verdict
-        from fc_tf.studies.summary import summarise
+    tidy = sweep.drop_resume_state if options.drop_resume_state else lambda folder: None
+    for key in keys:
+        tidy(RunFolder(design.folder / key.path))
+    sweep.execute(runs, options.jobs, finished=len(keys) - len(runs), tidy=tidy)
+    report = f"fc-tf report --study_dir={shlex.quote(options.study_dir)}"
+    if not all(RunFolder(design.folder / key.path).result.exists() for key in design.study.runs()):
+        print(f"For the report so far, run: {report}")
+        return
+    from fc_tf.studies.formats import terminal_next_step, terminal_verdict
+    from fc_tf.studies.summary import summarise
 
-        print(terminal_verdict(summarise(read_results(design.folder))))
-    print(f"For the whole report, run: fc-tf report --study_dir={shlex.quote(options.study_dir)}")
+    summary = summarise(read_results(design.folder))
+    print(f"{terminal_verdict(summary)}\nFor the whole report, run: {report}")
+    print(terminal_next_step(summary))

@@ -85,10 +85,14 @@ def score_target(
     return scores | breakdown
 
 
+def projected_sample(target: Target) -> Split:
+    chosen = np.random.default_rng(0).permutation(len(target.test))[:PROJECTED_POINTS]
+    return target.test.take(np.sort(chosen))
+
+
 def project_target(target: Target, features_of: FeaturesOf) -> dict[str, Any]:
     """One entry of target_pca.json: two principal components, of the same images for any model."""
-    chosen = np.random.default_rng(0).permutation(len(target.test))[:PROJECTED_POINTS]
-    sample = target.test.take(np.sort(chosen))
+    sample = projected_sample(target)
     points = np.zeros((len(sample), 2))
     if len(sample) > 1:
         features = np.asarray(features_of(sample), np.float64)

@@ -46,7 +46,9 @@ def assemble(
             machine.gpu,
             batch_statistics=config.batch_norm == "batch" and config.steps > 0,
         )
-    has_heads = bool(config.init_from) and start.copy_weights(network, config.init_from)
+    has_heads = bool(config.init_from) and start.copy_weights(
+        network, config.part(BackboneSettings), config.init_from
+    )
     prefix_stages = method_class.prefix_stages(config)
     inputs = Inputs(benchmark, backbone, prefix_stages, config.part(PrefixSettings))
     if config.head_init == "fitted" and fresh and not has_heads:

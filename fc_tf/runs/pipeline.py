@@ -18,12 +18,14 @@ from fc_tf.data.benchmark import Benchmark, Plan
 from fc_tf.evaluation.targets import project_target, remembering, score_target
 from fc_tf.inference import storage
 from fc_tf.methods.catalog import METHODS
+from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.runs import cautions, resume
 from fc_tf.runs.assembly import assemble, method_seed, set_up_machine
 from fc_tf.runs.checks import check_replicas
 from fc_tf.runs.trained import as_model, card_of
+from fc_tf.training import board, start
 from fc_tf.training.devices import Machine
-from fc_tf.training.journal import Journal, sample_images
+from fc_tf.training.journal import Journal
 from fc_tf.training.records import Periods, Records
 from fc_tf.training.selection import Selector
 from fc_tf.training.trainer import LoopSettings, Trainer
@@ -78,14 +80,16 @@ def _train(
 ) -> None:
     engine, inputs = assemble(config, benchmark, machine, not folder.checkpoint("latest").exists())
     selects = config.selection == "source_validation"
-    selector = Selector(engine, inputs, benchmark.sources, folder.checkpoint("best"), selects)
+    published = None if config.init_from else start.pinned(config.part(BackboneSettings))
+    best = folder.checkpoint("best")
+    selector = Selector(engine, inputs, benchmark.sources, best, selects, published)
     records = Records(engine, selector, folder, config.part(Periods))
     trainer = Trainer(engine, inputs, config.part(LoopSettings), records)
     if not chief:
         trainer.train()
         return
     with closing(Journal(folder, records.progress.step, config.flat())) as records.journal:
-        records.journal.show_images(sample_images(benchmark))
+        records.journal.show_images(board.sample_images(benchmark))
         trainer.train()
         folder.write_result(_conclude(config, records, benchmark, leaks))
 
@@ -112,6 +116,8 @@ def _conclude(
         if measure in result
     }
     records.journal.show({"step": records.progress.step, **final})
+    records.journal.show_images(board.confusion_images(targets), records.progress.step)
+    board.write_projector(folder.tensorboard, benchmark.targets, features)
     if config.export:
         with replacing(folder.extractor) as scratch:
             predictor.extractor().save(scratch)

@@ -18,7 +18,7 @@ _TRAINING_RESULT = "method", "seed", "steps", "sources", "targets"
 
 def stored_preprocess(config: RunConfig, folder: RunFolder) -> Preprocess | None:
     """How a run that has begun reads its images, as it must to its end."""
-    if not folder.checkpoint("latest").exists():
+    if not folder.checkpoint("latest").exists() and not folder.result.exists():
         return None
     stored = Provenance.read(folder)
     return stored.preprocess if stored else Preprocess.released(config.image_size)

@@ -1,13 +1,13 @@
-"""Tables for the terminal, Markdown, LaTeX and CSV. Users' names stay text in each."""
+"""Tables for the terminal, Markdown and LaTeX. Users' names stay text in each."""
 
-import csv
 import html
-import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
+
+from tabulate import tabulate
 
 from fc_tf.studies.summary import Summary
-from fc_tf.studies.tables import Table, headline, notes, verdict_table
+from fc_tf.studies.tables import Table, headline, notes, verdict_table, worst_class_sentences
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -29,12 +29,12 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 def terminal_verdict(summary: Summary) -> str:
     table = verdict_table(summary)
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = ["<" if i in table.text_columns else ">" for i in range(len(widths))]
-    pattern = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
-    lines = [pattern.format(*row).rstrip() for row in rows]
-    return "\n".join([table.title, *lines, headline(summary), *notes(summary)])
+    sentences = [headline(summary), *notes(summary), *worst_class_sentences(summary)]
+    return "\n".join([table.title, _laid_out(table, "plain", _one_line), *sentences])
+
+
+def terminal_next_step(summary: Summary) -> str:
+    return "Next: {text}\n  {command}".format(**summary["next_step"]).rstrip()
 
 
 def markdown_text(text: str) -> str:
@@ -42,40 +42,26 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(table: Table) -> str:
-    header, *rows = ([*map(markdown_text, row)] for row in (table.header, *table.rows))
-    rule = ["---" if i in table.text_columns else "--:" for i in range(len(header))]
-    lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    return "\n".join([f"## {markdown_text(table.title)}", "", *lines])
+    return f"## {markdown_text(table.title)}\n\n{_laid_out(table, 'pipe', markdown_text)}"
 
 
 def latex_table(table: Table) -> str:
-    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
-    sides = "".join("l" if i in table.text_columns else "r" for i in range(len(table.header)))
-    return "\n".join(
-        [
-            r"\begin{table}\centering\small",
-            rf"\caption{{{_latex(table.title)}}}",
-            rf"\begin{{tabular}}{{{sides}}}",
-            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    )
+    body = _laid_out(table, "latex_raw", _latex)
+    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+        body = body.replace(r"\hline", rule, 1)
+    caption = rf"\caption{{{_latex(table.title)}}}"
+    return "\n".join([r"\begin{table}\centering\small", caption, body, r"\end{table}"])
 
 
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_no_formula, row) for row in rows)
-    return text.getvalue()
+def _laid_out(table: Table, style: str, escape: Callable[[str], str]) -> str:
+    header, *rows = ([*map(escape, row)] for row in (table.header, *table.rows))
+    sides = ["left" if i in table.text_columns else "right" for i in range(len(header))]
+    text = tabulate(rows, header, style, colalign=sides, disable_numparse=True)
+    return "\n".join(line.rstrip() for line in text.splitlines())
 
 
 def _latex(text: str) -> str:
     return _one_line(text).translate(_LATEX)
-
-
-def _no_formula(cell: object) -> object:
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
 
 
 def _one_line(text: str) -> str:

@@ -3,7 +3,7 @@
 import io
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fc_tf.core.errors import UserError
@@ -32,6 +33,8 @@ _STYLE = {
 _WIDTH = 10
 _LOSSES = ("supervised", "auxiliary", "meta")
 _MOST_CURVES = 10
+_LEGEND_INCHES = 0.55
+_GREY = "0.85"
 
 Drawing = tuple[Figure, str] | None
 """A figure and its caption, if the study has what it takes."""
@@ -115,23 +118,29 @@ def _features(summary: Summary, runs: list[Finished]) -> Drawing:
         return None
     across = min(6, max(3, len(clouds)))
     down = math.ceil(len(clouds) / across)
-    figure = Figure((_WIDTH, down * _WIDTH / across))
-    figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.25 / figure.get_figheight(), 0.08, 0.25)
-    for place, (run, (x, y, labels)) in enumerate(clouds, 1):
+    height = down * _WIDTH / across + _LEGEND_INCHES
+    figure = Figure((_WIDTH, height))
+    figure.subplots_adjust(0.01, _LEGEND_INCHES / height, 0.99, 1 - 0.25 / height, 0.08, 0.25)
+    counts = Counter(clouds[0][1][2])
+    colours = {name: f"C{i}" for i, name in enumerate(sorted(dict(counts.most_common(10))))}
+    for place, (run, (x, y, names)) in enumerate(clouds, 1):
         axes = figure.add_subplot(down, across, place, xticks=[], yticks=[])
-        axes.scatter(x, y, c=labels % 10, s=4, cmap="tab10", vmin=0, vmax=9, linewidths=0)
+        axes.scatter(x, y, c=[colours.get(name, _GREY) for name in names], s=4, linewidths=0)
         axes.set_title(label(summary, run.key.variant), fontsize=9)
+    key = [*colours.items(), *([("other classes", _GREY)] if len(counts) > len(colours) else [])]
+    marks = [Line2D([], [], color=colour, marker="o", ls="") for _, colour in key]
+    figure.legend(marks, [name[:20] for name, _ in key], loc="lower left", ncols=6, frameon=False)
     domain, seed = next(iter(runs[0].result["targets"])), runs[0].key.seed
     return figure, f"The first two principal components on {domain}, seed {seed}, by class."
 
 
 def _cloud(run: Finished) -> tuple[Any, Any, Any] | None:
-    """The coordinates and labels of the points of a run's first target."""
+    """The coordinates and class names of the points of a run's first target."""
     try:
         with reading_json(run.folder.projection, FORMAT) as content:
             for cloud in content["targets"].values():
                 x, y = np.array(cloud["points"]).T
-                return x, y, np.reshape(cloud["labels"], x.shape)
+                return x, y, np.array(cloud["classes"])[np.reshape(cloud["labels"], x.shape)]
     except UserError as error:
         log.warning("left out of a picture: %s", error)
     return None

@@ -2,14 +2,16 @@
 
 import base64
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 
-from fc_tf.core.atomic import watching_disk
+from fc_tf.core.atomic import replacing, watching_disk
 from fc_tf.core.errors import UserError
 from fc_tf.core.files import write_json, write_text
+from fc_tf.core.sheets import write_sheet
 from fc_tf.studies import formats, tables
 from fc_tf.studies.plots import Picture, draw_all
 from fc_tf.studies.results import Finished, Results
@@ -35,7 +37,8 @@ def write_report(results: Results, summary: Summary) -> None:
         write_json(folder / "report.json", summary)
         write_text(folder / "report.md", _markdown(summary))
         write_text(folder / "report.tex", _latex(summary))
-        write_text(folder / "report.csv", formats.csv_text(_scores(summary, runs)))
+        with replacing(folder / "report.csv") as scratch:
+            write_sheet(scratch, _SCORES_HEADER, _scores(summary, runs))
         write_text(folder / "report.html", _html(summary, pictures))
 
 
@@ -61,9 +64,12 @@ def _markdown(summary: Summary) -> str:
         *map(formats.markdown_text, sentences),
         formats.markdown_table(tables.verdict_table(summary)),
         formats.markdown_text(tables.friedman_sentence(summary)),
+        *map(formats.markdown_table, tables.class_tables(summary)),
         *map(formats.markdown_table, tables.metric_tables(summary) + tables.detail_tables(summary)),
+        f"Next: {formats.markdown_text(summary['next_step']['text'])}",
+        textwrap.indent(summary["next_step"]["command"], "    "),
     ]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _latex(summary: Summary) -> str:
@@ -72,12 +78,11 @@ def _latex(summary: Summary) -> str:
 
 
 def _scores(summary: Summary, runs: list[Finished]) -> Iterator[tuple[object, ...]]:
-    yield _SCORES_HEADER
     for run in runs:
         variant, group, seed, trial, _ = run.key
         for metric, by_domain in run.scores().items():
             for domain, value in by_domain.items():
-                yield variant, group, domain, seed, trial, summary["select_by"], metric, value
+                yield variant, group, domain, seed, trial, summary["select_by"], metric, str(value)
 
 
 def _html(summary: Summary, pictures: list[Picture]) -> str:
@@ -100,6 +105,8 @@ def _html(summary: Summary, pictures: list[Picture]) -> str:
         comparisons=rows,
         reach=max(*reach, 1e-4),
         metrics=tables.metric_tables(summary),
+        classes=tables.class_tables(summary),
+        next_step=summary["next_step"],
         details=tables.detail_tables(summary),
         pictures=pictures,
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from scipy import stats
 ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS = 1000
+FEWEST_TO_FORECAST = 5
+"""The spread of fewer seeds can be out by a factor of three, and a forecast by its square."""
 
 Scores = NDArray[np.float64]
 """One method's accuracies, [seed, target], NaN where there is no run."""
@@ -50,6 +52,9 @@ def compare(methods: Mapping[str, Scores], baseline: Scores) -> dict[str, Compar
     for name, values in paired.items():
         if name in raw:
             comparisons[name] = _judge(values, raw[name], adjusted[name], len(raw))
+            if not np.nan_to_num(methods[name] - baseline).any():
+                verdict = "cannot tell; every seed scored the same"
+                comparisons[name] = replace(comparisons[name], verdict=verdict, interval=(0, 0))
         elif len(values):
             verdict = "cannot tell; one seed gives no interval"
             comparisons[name] = Comparison(verdict, float(values[0]), paired_seeds=1)
@@ -110,13 +115,16 @@ def _p_value(values: NDArray[np.float64]) -> float:
 def _judge(values: NDArray[np.float64], p_value: float, p_holm: float, tests: int) -> Comparison:
     seeds, mean, error = len(values), float(values.mean()), _standard_error(values)
     margin = float(stats.t.isf(ALPHA / 2, seeds - 1)) * error
-    needed = None
+    has_spread = np.ptp(values) > 1e-9
+    # A mean within one standard error of zero says nothing of the effect's size.
+    can_forecast = has_spread and seeds >= FEWEST_TO_FORECAST and abs(mean) > error
+    verdict, needed = "cannot tell", None
     if p_holm < ALPHA:
         verdict = "better" if mean > 0 else "worse"
-    elif not values.any():
-        verdict = "cannot tell; every seed scored the same"
-    elif needed := seeds_needed(mean / (error * math.sqrt(seeds)), ALPHA / tests, seeds):
-        verdict = f"cannot tell; about {needed} seeds would"
-    else:
-        verdict = f"cannot tell; nor would {MOST_SEEDS:,} seeds"
-    return Comparison(verdict, mean, (mean - margin, mean + margin), seeds, p_value, p_holm, needed)
+    elif not has_spread:
+        verdict += "; tied seeds give no interval"
+    elif can_forecast:
+        needed = seeds_needed(mean / (error * math.sqrt(seeds)), ALPHA / tests, seeds)
+        verdict += f"; about {needed} seeds might" if needed else ""
+    interval = (mean - margin, mean + margin) if has_spread else None
+    return Comparison(verdict, mean, interval, seeds, p_value, p_holm, needed)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fc_tf.core.errors import unknown
 from fc_tf.evaluation.decathlon import decathlon_score
-from fc_tf.studies import statistics
+from fc_tf.studies import advice, statistics
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.statistics import Comparison, Scores
 
@@ -45,6 +45,7 @@ def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary
     }
     costs = _costs(runs, names, baseline)
     methods = {name: costs[name] | row for name, row in metrics[metric].items()}
+    leader = advice.leader(methods, baseline)
     return {
         "format": FORMAT,
         "name": results.folder.resolve().name,
@@ -64,6 +65,9 @@ def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary
         "warnings": _warnings(runs),
         "settings": study.settings if study else {},
         "variants": study.variants if study else {},
+        "leader": leader,
+        "worst_classes": advice.worst_classes([run for run in runs if run.key.variant == leader]),
+        "next_step": advice.next_step(results, methods, leader),
     }
 
 

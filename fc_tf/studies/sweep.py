@@ -7,6 +7,7 @@ import shlex
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,9 @@ from fc_tf.studies.study import RunKey
 from fc_tf.studies.workers import WorkerDied, run_in_workers
 
 log = logging.getLogger(__name__)
+
+Tidy = Callable[[RunFolder], None]
+"""Is given each run's folder as the run ends."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,15 @@ def commands(runs: list[Run]) -> list[str]:
     return [*dict.fromkeys(searches), *(_command("train", run.settings) for run in runs)]
 
 
-def execute(runs: list[Run], jobs: int, finished: int) -> None:
+def drop_resume_state(folder: RunFolder) -> None:
+    if folder.result.exists():
+        folder.checkpoint("latest").unlink(missing_ok=True)
+
+
+def execute(runs: list[Run], jobs: int, finished: int, tidy: Tidy) -> None:
     """Does the runs, going on past those that fail, and raises at the end if any did."""
     try:
-        outcomes = _gather(_sharing_cores(runs, min(jobs, len(runs))), jobs, finished)
+        outcomes = _gather(_sharing_cores(runs, min(jobs, len(runs))), jobs, finished, tidy)
     except KeyboardInterrupt:
         raise Interrupted("run the same command again to go on") from None
     if busy := sum(outcome.is_busy for outcome in outcomes.values()):
@@ -100,7 +109,7 @@ def _sharing_cores(runs: list[Run], jobs: int) -> list[Run]:
     return [replace(run, settings={**threads, **run.settings}) for run in runs]
 
 
-def _gather(runs: list[Run], jobs: int, finished: int) -> dict[RunKey, Outcome]:
+def _gather(runs: list[Run], jobs: int, finished: int, tidy: Tidy) -> dict[RunKey, Outcome]:
     outcomes: dict[RunKey, Outcome] = {}
     bar = progress_bar(total=finished + len(runs), initial=finished, unit="run", smoothing=0)
     with bar, closing(run_in_workers(_attempt, runs, jobs)) as ended:
@@ -108,6 +117,7 @@ def _gather(runs: list[Run], jobs: int, finished: int) -> dict[RunKey, Outcome]:
             if isinstance(outcome, WorkerDied):
                 outcome = Outcome(f"its process died with status {outcome.exit_code}")
             outcomes[run.key] = outcome
+            tidy(RunFolder(Path(run.settings["run_dir"])))
             problems = [f"{run.key.path} failed"] if outcome.error else outcome.warnings
             with bar.external_write_mode(sys.stderr):
                 for problem in problems:

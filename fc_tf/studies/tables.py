@@ -129,6 +129,28 @@ def metric_tables(summary: Summary) -> list[Table]:
     return [_metric_table(summary, metric) for metric in metrics]
 
 
+def class_tables(summary: Summary) -> list[Table]:
+    """One, or none if the leader made no mistake."""
+    rows = [
+        [one["target"], one["class"], _number(one["accuracy"]), one["taken_for"] or _ABSENT]
+        for one in summary["worst_classes"]
+    ]
+    title = f"The classes that {label(summary, summary['leader'])} gets wrong most"
+    header = ["Target", "Class", "Accuracy", "Most often taken for"]
+    return [Table(title, header, rows, (0, 1, 3))] if rows else []
+
+
+def worst_class_sentences(summary: Summary) -> list[str]:
+    worst = min(summary["worst_classes"], key=lambda one: one["accuracy"], default=None)
+    if not worst:
+        return []
+    mistake = f", most often taken for {worst['taken_for']}" if worst["taken_for"] else ""
+    return [
+        f"The worst class of {label(summary, summary['leader'])} is {worst['class']} on "
+        f"{worst['target']}: {worst['accuracy']:.0%} right{mistake}."
+    ]
+
+
 def detail_tables(summary: Summary) -> list[Table]:
     trials = [
         [

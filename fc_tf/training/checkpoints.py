@@ -15,7 +15,8 @@ from fc_tf.core.files import check_format, naming_damage
 if TYPE_CHECKING:
     import keras
 
-FORMAT = 1
+FORMAT = 2
+"""Since 2, the kept weights may name their frozen stages' source in place of holding them."""
 
 
 def save(path: Path, tree: Mapping[str, Any]) -> None:

@@ -11,9 +11,6 @@ from tensorboard.plugins.hparams import api as hparams
 from fc_tf.core.files import write_text
 from fc_tf.core.run_folder import Record, RunFolder
 from fc_tf.core.settings import Settings
-from fc_tf.data.benchmark import Benchmark
-
-_SAMPLES = 8
 
 
 class Journal:
@@ -55,13 +52,3 @@ class Journal:
 
     def close(self) -> None:
         self.writer.close()
-
-
-def sample_images(benchmark: Benchmark) -> dict[str, np.ndarray]:
-    """A strip of images from each domain."""
-    splits = {f"source/{source.name}": source.train for source in benchmark.sources}
-    splits |= {f"target/{target.name}": target.test for target in benchmark.targets}
-    return {
-        tag: np.hstack(list(split.read(np.linspace(0, len(split) - 1, _SAMPLES).astype(int))))
-        for tag, split in splits.items()
-    }

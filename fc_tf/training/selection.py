@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from scipy.special import softmax
 from fc_tf.core.run_folder import Record
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
+from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.training import checkpoints
 from fc_tf.training.averaging import Arrays, Swad
 from fc_tf.training.batch_norm import Statistics
@@ -23,9 +25,19 @@ _MOST_TRAINING_IMAGES = 200
 
 class Selector:
     def __init__(
-        self, engine: Engine, inputs: Inputs, sources: Sequence[Source], path: Path, selects: bool
+        self,
+        engine: Engine,
+        inputs: Inputs,
+        sources: Sequence[Source],
+        path: Path,
+        selects: bool,
+        published: BackboneSettings | None = None,
     ) -> None:
-        """`path` gets the last step's weights, or if it `selects`, the best by validation."""
+        """`path` gets the last step's weights, or if it `selects`, the best by validation.
+
+        Frozen stages that are as `published` are left out.
+        """
+        self.published = published
         self.engine, self.sources, self.path = engine, sources, path
         self.network, self.selects = engine.method.network, selects
         self.predictor = engine.method.predictor()
@@ -108,6 +120,8 @@ class Selector:
             "statistics": self._statistics(),
             "head_classes": self.network.head_classes,
         }
+        if self.published and frozen:
+            content |= {"frozen": [], "frozen_from": asdict(self.published)}
         checkpoints.save(self.path, content)
 
     def _statistics(self) -> list[Any]:

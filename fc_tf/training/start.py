@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
 from fc_tf.evaluation.targets import FeaturesOf
 from fc_tf.inference.linear import HeadSettings, fit_head
+from fc_tf.models.backbones import hub
+from fc_tf.models.backbones.base import Backbone
+from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.models.network import Network
 from fc_tf.training import checkpoints
 
@@ -22,14 +27,22 @@ _MOST_IMAGES = 1000
 _HEAD = HeadSettings(penalty=1, balanced=False, centred=False, iterations=200)
 
 
-def copy_weights(network: Network, run_dir: str) -> bool:
+def pinned(settings: BackboneSettings) -> BackboneSettings | None:
+    """Settings that will always give these same weights, if they are published ones."""
+    is_published = "@" in settings.revision
+    return replace(settings, weights=hub.PREFIX + settings.revision) if is_published else None
+
+
+def copy_weights(network: Network, built_from: BackboneSettings, run_dir: str) -> bool:
     """Takes a finished run's extractor. Takes its heads too, and says so, if the classes match."""
     with checkpoints.reading(RunFolder(Path(run_dir)).checkpoint("best")) as best:
         values = [*best["frozen"], *best["groups"]["extractor"], *best["statistics"]]
         head_classes, heads = best["head_classes"], best["groups"]["heads"]
-    stages = network.backbone.stages
-    variables = [v for stage in stages for v in stage.trainable_variables]
-    variables += [v for stage in stages for v in stage.non_trainable_variables]
+        source = BackboneSettings(**best["frozen_from"]) if "frozen_from" in best else None
+    variables = _variables(network.backbone)
+    if source:
+        published = variables if source == pinned(built_from) else _variables(source.build())
+        values = [*(v.numpy() for v in published[: len(published) - len(values)]), *values]
     if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
         raise UserError(
             f"--init_from={run_dir} has weights of other shapes; match its --image_size"
@@ -40,6 +53,11 @@ def copy_weights(network: Network, run_dir: str) -> bool:
         return False
     checkpoints.restore(network.heads.variables, heads)
     return True
+
+
+def _variables(backbone: Backbone) -> list[Any]:
+    trainable = [v for stage in backbone.stages for v in stage.trainable_variables]
+    return trainable + [v for stage in backbone.stages for v in stage.non_trainable_variables]
 
 
 def fit_heads(

@@ -108,7 +108,9 @@ def test_a_flag_file_may_be_saved_and_typed_loosely(tmp_path):
 
 def test_a_run_fills_its_folder_and_is_not_run_or_overwritten_again(tmp_path, capsys):
     import keras
+    from google.protobuf import text_format
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.plugins.projector import ProjectorConfig
 
     folder = RunFolder(tmp_path / "run")
     command = ["--steps=150", f"--run_dir={folder.path}"]
@@ -125,8 +127,15 @@ def test_a_run_fills_its_folder_and_is_not_run_or_overwritten_again(tmp_path, ca
     assert set(EventAccumulator(str(folder.tensorboard)).Reload().Tags()["tensors"]) >= {
         *("loss/supervised", "loss/auxiliary", "loss/meta", "learning_rate", "accuracy/M45"),
         *("gradient/auxiliary_to_supervised", "source/M45", "target_accuracy/M0"),
-        "_hparams_/session_start_info",
+        *("_hparams_/session_start_info", "confusion/M0"),
     }
+    projector = text_format.Parse(
+        (folder.tensorboard / "projector_config.pbtxt").read_text(), ProjectorConfig()
+    )
+    (embedding,) = projector.embeddings
+    assert np.loadtxt(folder.tensorboard / embedding.tensor_path).shape == (300, 128)
+    header, *labels = (folder.tensorboard / embedding.metadata_path).read_text().splitlines()
+    assert (header, len(labels), len(set(labels))) == ("class\tdomain", 300, 10)
 
     files = {path: path.read_bytes() for path in folder.path.rglob("*") if path.is_file()}
     for again in (command, [f"--flagfile={folder.path / 'flags.cfg'}"]):

@@ -82,6 +82,8 @@ def test_a_learned_loss_has_the_value_it_had(answers):
 
 def test_a_study_reports_what_it_did_and_can_be_extended():
     old = read("study/report.json")
+    # The release forecast, from two seeds, how many would tell.
+    old["methods"]["coral"] |= {"verdict": "cannot tell", "seeds_needed": None}
     run("report --study_dir=study")
     assert_holds(read("study/report.json")["methods"], old["methods"])
     run(f"{STUDY} --methods=agg --seeds=2")

@@ -1,15 +1,21 @@
 import csv
 import json
+import shlex
 import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
+from matplotlib.colors import to_rgba
 from PIL import Image
 
-from fc_tf.cli import execute
+from fc_tf import make_config
+from fc_tf.cli import execute, flags, train
+from fc_tf.core import presets
 from fc_tf.evaluation.decathlon import decathlon_score
+from fc_tf.studies import plots
 from fc_tf.studies.results import read_results
 from fc_tf.studies.summary import summarise
 
@@ -65,7 +71,8 @@ def test_a_half_finished_study_pairs_whole_seeds_and_says_what_is_missing(fake_s
     assert (focal["runs"], focal["mean"], focal["interval"]) == (0, None, None)
     text = (folder / "report.md").read_text(encoding="utf-8")
     assert "7 of 18 runs are missing" in text
-    assert "| sce | M0 | 1 | 2 |" in text
+    assert "| sce | M0 | 1 | 2 |" in " ".join(text.split())
+    assert text.endswith("Next: finish the study, by running its sweep command again.\n")
 
 
 def test_a_study_with_no_result_yet(fake_study, report):
@@ -143,10 +150,10 @@ def test_names_stay_text(fake_study, domains, report):
     assert {name, domain, "Loss landscape"} <= set(page.texts)
     assert not page.tags & {"script", "b", "link"}
     assert [source[:14] for source in page.sources] == ["data:image/png"] * 5
-    markdown = (folder / "report.md").read_text(encoding="utf-8")
+    markdown = " ".join((folder / "report.md").read_text(encoding="utf-8").split())
     assert r"| =&lt;script&gt;\$\\x\$\|\*a\*\_%&amp; |" in markdown
     assert "<b>" not in markdown
-    latex = (folder / "report.tex").read_text(encoding="utf-8")
+    latex = " ".join((folder / "report.tex").read_text(encoding="utf-8").split())
     assert (
         r"=\textless{}script\textgreater{}\$\textbackslash{}x\$\textbar{}{*}a{*}\_\%\& &" in latex
     )
@@ -188,3 +195,67 @@ def test_a_report_of_the_users_own_is_kept(suffix, fake_study, capsys):
     assert execute(["report", f"--study_dir={folder}"]) == 2
     assert f"report.{suffix} is not a report that fc_tf wrote" in capsys.readouterr().err
     assert [path.read_text() for path in folder.glob("report.*")] == ["# Study: my own notes\n"]
+
+
+def test_it_names_the_worst_class_and_ends_with_the_model_to_ship(fake_study, report, capsys):
+    def score(key):
+        counts = [[9, 0, 1], [0, 10, 0], [1, 6 + key.seed, 3 - key.seed]]
+        per_class = {name: counts[i][i] / 10 for i, name in enumerate("abc")}
+        confusion = {"classes": list("abc"), "counts": counts}
+        return {"accuracy": steady(key), "per_class": per_class, "confusion": confusion}
+
+    folder = fake_study(score, **PAIR)
+    assert [one["class"] for one in report(folder)["worst_classes"]] == ["c", "a", "c", "a"]
+    *_, worst, _, advice, command = capsys.readouterr().out.splitlines()
+    assert worst == "The worst class of sce is c on M0: 20% right, most often taken for b."
+    assert advice.startswith("Next: use sce.")
+    config = make_config(flags.read(train, presets.expand(shlex.split(command)[2:]))[1])
+    assert (config.loss, config.target, config.export) == ("sce", (), True)
+    assert folder not in Path(config.run_dir).parents
+    assert command.strip() in Page(folder / "report.html").texts
+
+
+def test_the_picture_of_features_says_which_colour_is_which_class(fake_study):
+    results = read_results(fake_study(steady, seeds=(0,), methods=("agg",)))
+    labels = [*range(12), *range(2, 12)]
+    cloud = {"points": [[x, x] for x in labels], "labels": labels, "classes": list("abcdefghijkl")}
+    (run,) = results.chosen()
+    run.folder.projection.write_text(json.dumps({"format": 1, "targets": {"M0": cloud}}))
+    figure, _ = plots._features(summarise(results), [run])
+    (legend,), (dots,) = figure.legends, figure.axes[0].collections
+    assert [text.get_text() for text in legend.texts] == [*"cdefghijkl", "other classes"]
+    colours = [to_rgba(mark.get_color()) for mark in legend.legend_handles]
+    assert list(map(tuple, dots.get_facecolors()[:12])) == colours[-1:] * 2 + colours[:10]
+
+
+def test_one_file_gives_the_report_that_the_folder_gave(fake_study, report, tmp_path):
+    def score(key):
+        return (
+            None
+            if key[:3] == ("sce", "M0", 2)
+            else {"accuracy": steady(key), "validation": key.trial / 9}
+        )
+
+    file = tmp_path / "kept" / "study.json"
+    expected = report(fake_study(score, trials=2, **PAIR), f"--out={file}")
+    assert execute(["report", f"--study_dir={file}"]) == 0
+    assert json.loads((file.with_suffix("") / "report.json").read_text()) == expected
+
+
+def test_pooled_studies_are_ranked_over_all_their_targets(fake_study, report, tmp_path, capsys):
+    def study(name, gain, **request):
+        def score(key):
+            return steady(key) + gain * (key.variant == "focal")
+
+        request |= {"methods": ("agg", "sce", "focal"), "targets": ("M0", "M75")}
+        return fake_study(score, **request).rename(tmp_path / name)
+
+    one, two = study("one", 0.01), study("two", 0.03)
+    summary = report(tmp_path / "both", f"--studies={one},{two}")
+    assert summary["targets"] == ["one/M0", "one/M75", "two/M0", "two/M75"]
+    assert summary["methods"]["focal"]["difference"] == pytest.approx(0.051 + 0.02)
+    alone = summary_of(one)["friedman"]["critical_difference"]
+    assert summary["friedman"]["critical_difference"] == pytest.approx(alone / 2**0.5)
+    peeking = study("three", 0, trials=2, select_by="oracle")
+    assert execute(["report", f"--study_dir={tmp_path}/all", f"--studies={one},{peeking}"]) == 2
+    assert "--select_by=last (now oracle)" in capsys.readouterr().err

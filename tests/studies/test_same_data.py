@@ -46,3 +46,11 @@ def test_a_changed_label_stops_the_sweep_and_the_report(capsys):
     assert execute(command) == 0
     assert execute(["report", "--study_dir=study"]) == 2
     assert "cannot be compared" in capsys.readouterr().err
+
+
+def test_a_sweep_may_drop_finished_runs_resume_state():
+    short = "--study_dir=short --steps=1 --batch_size=2"
+    assert extend(f"{short} --seeds=0") == 0
+    assert Path("short/agg/c/seed0/checkpoints/latest.npz").exists()
+    assert extend(f"{short} --seeds=0,1 --drop_resume_state") == 0
+    assert [path.name for path in Path("short").rglob("*.npz")] == ["best.npz"] * 2

@@ -26,8 +26,23 @@ def test_verdicts():
     shifts = {"up": 0.2 + noise, "down": noise - 0.2, "near": 0.01 + noise, "same": 0 * noise}
     found = statistics.compare({name: baseline + by for name, by in shifts.items()}, baseline)
     assert [found[name].verdict for name in ("up", "down")] == ["better", "worse"]
-    assert found["near"].verdict == f"cannot tell; about {found['near'].seeds_needed} seeds would"
+    assert (found["near"].verdict, found["near"].seeds_needed) == ("cannot tell", None)
     assert (found["same"].p_value, found["same"].seeds_needed) == (1, None)
+
+
+def test_tied_seeds_give_no_interval_and_only_five_seeds_a_forecast():
+    def judged(*differences):
+        return statistics.compare(
+            {"m": np.array(differences)[:, None]}, np.zeros((len(differences), 1))
+        )["m"]
+
+    tied = judged(0.0045, 0.0045)
+    assert (tied.difference, tied.interval, tied.seeds_needed) == (0.0045, None, None)
+    assert tied.verdict.startswith("cannot tell")
+    assert judged(0.01, 0.03, -0.01, 0.02).seeds_needed is None
+    assert judged(0.01, 0.03, -0.01, -0.02, 0).seeds_needed is None
+    five = judged(0.01, 0.03, -0.01, 0.02, 0)
+    assert five.verdict == f"cannot tell; about {five.seeds_needed} seeds might"
 
 
 def test_with_no_true_difference_verdicts_are_rarely_wrong_and_intervals_cover():

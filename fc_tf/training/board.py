@@ -1,0 +1,88 @@
+"""What TensorBoard shows besides curves: labelled images, confusion matrices, the projector."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+from tensorboard.plugins.projector import ProjectorConfig
+
+from fc_tf.data.benchmark import Benchmark, Split, Target
+from fc_tf.evaluation.targets import FeaturesOf, projected_sample
+
+_SAMPLES = 8
+_TILE, _CAPTION = 96, 16
+_CELL, _MARGIN = 26, 120
+_MOST_CLASSES = 30
+
+
+def sample_images(benchmark: Benchmark) -> dict[str, np.ndarray]:
+    """A strip of images from each domain, each above its class."""
+    strips = {f"source/{s.name}": _strip(s.train, s.classes) for s in benchmark.sources}
+    return strips | {f"target/{t.name}": _strip(t.test, t.classes) for t in benchmark.targets}
+
+
+def confusion_images(targets: Mapping[str, Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """From result.json's `targets`."""
+    return {
+        f"confusion/{name}": _matrix(**scores["confusion"])
+        for name, scores in targets.items()
+        if "confusion" in scores
+    }
+
+
+def write_projector(folder: Path, targets: Sequence[Target], features_of: FeaturesOf) -> None:
+    if not targets:
+        return
+    samples = list(map(projected_sample, targets))
+    np.savetxt(folder / "features.tsv", np.concatenate([*map(features_of, samples)]), "%.4g", "\t")
+    rows = [
+        f"{_plain(target.classes[label])}\t{_plain(target.name)}\n"
+        for target, sample in zip(targets, samples, strict=True)
+        for label in sample.labels
+    ]
+    (folder / "labels.tsv").write_text("".join(["class\tdomain\n", *rows]), encoding="utf-8")
+    config = ProjectorConfig()
+    config.embeddings.add(
+        tensor_name="target features", tensor_path="features.tsv", metadata_path="labels.tsv"
+    )
+    (folder / "projector_config.pbtxt").write_text(str(config), encoding="utf-8")
+
+
+def _strip(split: Split, classes: Sequence[str]) -> np.ndarray:
+    sample = split.take(np.linspace(0, len(split) - 1, _SAMPLES).astype(int))
+    tiles = []
+    for pixels, label in zip(sample.read(), sample.labels, strict=True):
+        tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), "white")
+        tile.paste(Image.fromarray(pixels.squeeze().astype(np.uint8)).resize((_TILE, _TILE)))
+        ImageDraw.Draw(tile).text((2, _TILE + 1), _plain(classes[label]), "black")
+        tiles.append(np.asarray(tile))
+    return np.hstack(tiles)
+
+
+def _matrix(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> np.ndarray:
+    """Rows are true classes, shaded by share. Of many classes, those in the most mistakes."""
+    table = np.array(counts)
+    involved = table.sum(axis=0) + table.sum(axis=1) - 2 * table.diagonal()
+    shown = np.sort(np.argsort(-involved, kind="stable")[:_MOST_CLASSES])
+    side = _MARGIN + _CELL * len(shown)
+    names = Image.new("RGB", (_MARGIN, side - _MARGIN), "white")
+    for row, index in enumerate(shown):
+        ImageDraw.Draw(names).text((2, _CELL * row + 7), _plain(classes[index]), "black")
+    picture = Image.new("RGB", (side, side), "white")
+    picture.paste(names, (0, _MARGIN))
+    picture.paste(names.rotate(90, expand=True), (_MARGIN, 0))
+    draw = ImageDraw.Draw(picture)
+    draw.text((2, 2), "rows: true\ncolumns: predicted", "grey")
+    for (row, column), count in np.ndenumerate(table[np.ix_(shown, shown)]):
+        if count:
+            x, y = _MARGIN + _CELL * column, _MARGIN + _CELL * row
+            light = round(240 - 150 * count / table[shown[row]].sum())
+            draw.rectangle((x, y, x + _CELL - 1, y + _CELL - 1), (light, light, 255))
+            draw.text((x + 2, y + 7), str(count), "black")
+    return np.asarray(picture)
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.encode(errors="replace").decode().split())
