@@ -76,12 +76,12 @@ class Answers:
 
     def likely_wrong_labels(self) -> "Answers":
         """Confident learning (Northcutt et al. 2021): held-out images that another class claims
-        as surely as it claims its own on average. The surest come first.
+        about as surely as it claims its own. The surest come first.
         """
         classes = 1 + max(self.labels.max(), self.predicted.max())
         counts = np.bincount(self.labels, minlength=classes)
         usual = np.bincount(self.labels, self.support, classes) / np.maximum(counts, 1)
-        is_sure = self.confidence >= np.maximum(usual[self.predicted], 0.5)
+        is_sure = self.confidence >= np.maximum(0.9 * usual[self.predicted], 0.5)
         claimed = self[~self.right & is_sure]
         return claimed[np.argsort(claimed.support - claimed.confidence, kind="stable")]
 

@@ -56,9 +56,9 @@ class FeatureCache:
                     self._write(paths[index], row)
         return np.array(rows)
 
-    def _trim(self, folder: Path) -> None:
+    def _trim(self, folder: Path, needed: int) -> None:
         """Deletes the entries that were used longest ago, to make room for a while."""
-        self._until_trim = self.most_bytes // 10
+        self._until_trim = max(self.most_bytes // 10, needed)
         entries = []
         for path in folder.glob("*/*"):
             with contextlib.suppress(OSError):  # Another process may be trimming too.
@@ -73,12 +73,13 @@ class FeatureCache:
     def _write(self, path: Path, row: Floats) -> None:
         content = io.BytesIO()
         np.save(content, row)
+        stored = content.getvalue() + _checksum(content.getvalue())
         try:
-            if self._until_trim < content.tell() + _CHECKSUM:
-                self._trim(path.parents[1])
-            self._until_trim -= content.tell() + _CHECKSUM
+            if self._until_trim < len(stored):
+                self._trim(path.parents[1], len(stored))
+            self._until_trim -= len(stored)
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.getvalue() + _checksum(content.getvalue()))
+            path.write_bytes(stored)
         except OSError as error:
             raise UserError(
                 f"cannot cache features in {self.root}: {error.strerror}; free some space there, "

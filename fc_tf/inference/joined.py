@@ -45,12 +45,8 @@ class Branch:
         pixels = self.trunk.at_own_size(images)
         if self.tuned is None:
             return self.trunk.features(pixels, cache)
-
-        def compute(rows: Pixels) -> Floats:
-            prefix = self.trunk.prefix(rows, cache, keep=False)
-            return np.hstack([self.trunk.views(prefix), unit(self.run_tuned(tokens_of(prefix)))])
-
-        return cache.through(self.identity, compute, pixels)
+        prefix = self.trunk.prefix(pixels, cache, keep=False)
+        return np.hstack([self.trunk.views(prefix), unit(self.run_tuned(tokens_of(prefix)))])
 
     def graph(self, images: tf.Tensor) -> list[tf.Tensor]:
         prefix = self.trunk.lower(self.trunk.resized(images))
@@ -80,7 +76,11 @@ class JoinedExtractor(Extractor):
         return " ".join(names) if all(names) else ""
 
     def features(self, pixels: Pixels, cache: FeatureCache) -> Floats:
-        return np.hstack([branch.features(pixels, cache) for branch in self.branches])
+        def compute(rows: Pixels) -> Floats:
+            return np.hstack([branch.features(rows, cache) for branch in self.branches])
+
+        # Under the name that the saved model has too.
+        return cache.through(self.identity, compute, pixels)
 
     def trace(self) -> Traced:
         def extract(images: tf.Tensor) -> tf.Tensor:

@@ -16,6 +16,7 @@ from fc_tf.core.errors import UserError
 from fc_tf.models.backbones.base import Predictor
 from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.models.backbones.catalog import BACKBONES
+from fc_tf.models.backbones.text_tower import TextTower
 from fc_tf.models.backbones.weights import locate_weights
 
 
@@ -147,6 +148,14 @@ def test_features_match_pytorch(name, real_data):
     backbone = build(name, reference["images"].shape[1])
     assert len(backbone.stages) == BACKBONES[name].stages
     assert relative_error(features(backbone, reference["images"]), reference["features"]) < 1e-3
+
+
+def test_the_text_tower_matches_pytorch(real_data):
+    reference = np.load(real_data("siglip2_base_reference.npz"))
+    tower, texts = TextTower(BACKBONES["siglip2_base"]), reference["texts"].tolist()
+    assert list(map(tower.token_ids, texts)) == reference["token_ids"].tolist()
+    encoded = tower.network(tower.inputs(texts)).numpy()
+    assert relative_error(encoded, reference["text_features"]) < 1e-3
 
 
 def test_resnet50_matches_numpy():

@@ -1,0 +1,58 @@
+"""The folds of a folder of sets, <set>/<domain>/<class>/<image>, and `fit`'s model for each."""
+
+import pickle
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import fc_tf
+from fc_tf.core.atomic import replacing
+from fc_tf.data.walk import find_images, subfolders
+from fc_tf.inference.extractor import StoredExtractor
+from fc_tf.inference.model import Model
+
+STRANGERS = 100
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One domain is held out, and the set's others are the sources."""
+
+    folder: Path
+    target: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder.name}/{self.target}"
+
+    @property
+    def images(self) -> list[Path]:
+        """The target's. Each lies in the folder of its class."""
+        return find_images(self.folder / self.target)
+
+    @property
+    def strangers(self) -> list[Path]:
+        """Some images of the other sets."""
+        others = [other for other in subfolders(self.folder.parent) if other != self.folder]
+        paths = [path for other in others for path in find_images(other)]
+        return [paths[i] for i in np.random.default_rng(0).permutation(len(paths))[:STRANGERS]]
+
+
+def folds(sets: Path) -> list[Fold]:
+    return [Fold(one, domain.name) for one in subfolders(sets) for domain in subfolders(one)]
+
+
+def fitted(fold: Fold, work: Path, budget: str = "default") -> Model:
+    """It is fitted once, and kept without its network, which would take 500 MB a fold.
+
+    So it knows only the features of the fold's `images` and `strangers`, from the cache in `work`.
+    """
+    path = work / "folds" / budget / f"{fold.name}.pickle"
+    if not path.exists():
+        model = fc_tf.fit(fold.folder, target=fold.target, budget=budget, cache_dir=work / "cache")
+        model.embed(fold.images + fold.strangers)
+        hollow = replace(model, extractor=StoredExtractor(path, model.extractor.identity), page="")
+        with replacing(path) as scratch:
+            scratch.write_bytes(pickle.dumps(vars(hollow)))
+    return Model(**pickle.loads(path.read_bytes()))
