@@ -35,6 +35,8 @@ class Draw:
 
 
 class Batch(NamedTuple):
+    """The examples of one `Draw`, by domain."""
+
     inputs: tf.Tensor
     """[domains, size, ...]: what enters the network at the earliest stage the method needs."""
     labels: tf.Tensor

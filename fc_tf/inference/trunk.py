@@ -55,10 +55,11 @@ class Trunk:
         middle = in_turn([normalize, *stages[: 2 * blocks // 3]], pixels)
         late = in_turn(stages[2 * blocks // 3 : blocks - 1], middle)
         patches = _patches(late)
-        margin = patches.shape[1] // 4
+        side = patches.shape[1]
+        central = slice(side // 4, side - side // 4)
         views = [
             tf.reduce_mean(_patches(middle), [1, 2]),
-            tf.reduce_mean(patches[:, margin:-margin, margin:-margin], [1, 2]),
+            tf.reduce_mean(patches[:, central, central], [1, 2]),
             tf.math.reduce_std(patches, [1, 2]),
         ]
         return tf.concat([tf.stack(views, axis=1), in_turn(stages[blocks - 1 : -1], late)], axis=1)

@@ -16,6 +16,8 @@ from fc_tf.models.network import Weights
 
 @dataclass(frozen=True)
 class Context:
+    """What a step knows besides its batch: its number, its rate, and its random draws."""
+
     run_seed: int
     step: tf.Tensor
     learning_rate: tf.Tensor

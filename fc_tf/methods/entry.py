@@ -12,6 +12,8 @@ from fc_tf.core.settings import Settings
 
 @dataclass(frozen=True)
 class LogUniform:
+    """A range for random search, sampled evenly in the logarithm."""
+
     low: float
     high: float
 
@@ -21,6 +23,8 @@ class LogUniform:
 
 @dataclass(frozen=True)
 class OneOf:
+    """The values that random search picks among."""
+
     values: tuple[Any, ...]
 
     def sample(self, rng: random.Random) -> Any:
@@ -34,6 +38,8 @@ class NoSettings:
 
 @dataclass(frozen=True)
 class MethodEntry:
+    """A method's name for its class, its own flags, and what it needs of a run."""
+
     implementation: str
     """The `Method` subclass as "module:Class", imported only when training starts."""
     summary: str

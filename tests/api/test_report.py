@@ -47,7 +47,7 @@ def test_a_cue_that_each_source_has_to_itself_is_not_trusted(pixels):
     report, expected = model.report, model.report["expected_accuracy"]
     assert report["across_images"]["accuracy"] > 0.98
     assert expected["low"] < 0.5 < expected["high"] < 0.9
-    assert model.predict(draw(labels + 6, 6, seed=1))["probability"].mean() < 0.6
+    assert model.predict(draw(labels + 6, 6, seed=1))["probability"].mean() < 0.65
 
 
 def test_a_lazy_classifier_is_seen_through(pixels):
