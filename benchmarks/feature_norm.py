@@ -7,11 +7,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from fc_tf import MethodEntry, setting
-from fc_tf.data.stream import Batch
-from fc_tf.methods.agg import Agg
-from fc_tf.methods.base import Objective, Parameters
-from fc_tf.methods.context import Context
+from fc_tf import Batch, Context, MethodEntry, setting
+from fc_tf.methods import Agg, Objective, Parameters
 
 
 @dataclass(frozen=True)
