@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from fc_tf.api.recipes.blend import Blend
 from fc_tf.api.sample import Sample
 from fc_tf.api.settings import FitSettings
 from fc_tf.core.errors import UserError
-from fc_tf.core.progress import progress_bar
 from fc_tf.data.labelled import Row
-from fc_tf.inference.adaptation.episodes import Collection, Episode, draw_episodes, draw_shift
+from fc_tf.inference.adaptation.episodes import Collection, Episode, draw_tasks
 from fc_tf.inference.exemplars import evenly
 from fc_tf.inference.model import Model
 
@@ -32,12 +29,7 @@ def collect(rows: Sequence[Row], settings: FitSettings, base: Model | None) -> C
 
 
 def simulate(name: str, collection: Collection, shifts: int, seed: int) -> list[Episode]:
-    rng = np.random.default_rng(seed)
-    episodes = [
-        episode
-        for _ in progress_bar(range(shifts), f"simulating {name}")
-        for episode in draw_episodes(draw_shift(collection, rng), rng)
-    ]
+    episodes = list(map(Episode.of, draw_tasks(collection, shifts, seed)))
     if not episodes:
         raise UserError(f"{name} has too few images: a domain needs 8 of classes that others have")
     return episodes

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fc_tf.core.progress import progress_bar
 from fc_tf.inference.adaptation import questions
 from fc_tf.inference.adaptation.classifier import Classifier
 from fc_tf.inference.adaptation.scene import UNLABELLED, Batch, Scene
@@ -35,15 +36,24 @@ class Collection:
 @dataclass(frozen=True, eq=False)
 class Shift:
     classifier: Classifier
-    blocks: Array
-    """Those of the collection's that it reads."""
     features: Array
     """Of the new source's images."""
     labels: Array
 
 
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Images to adapt to, followed by later ones that only judge the result."""
+
+    classifier: Classifier
+    features: Array
+    labels: Array
+    given: Array
+    """For each image to adapt to, its label or `UNLABELLED`."""
+
+
 class Episode(NamedTuple):
-    """A scene, and the images that judge the head made from it: its own, and later ones."""
+    """A task as the critic is trained on it, with a row for each of its images."""
 
     scene: Scene
     scores: Any
@@ -51,6 +61,16 @@ class Episode(NamedTuple):
     """With the scene's images."""
     truth: Any
     """One-hot; all 0 for a stranger, and for an image whose label was given."""
+
+    @classmethod
+    def of(cls, task: Task) -> "Episode":
+        classifier, own = task.classifier, slice(len(task.given))
+        batch = Batch.of(classifier, task.features[own], task.given)
+        truth = task.labels[:, None] == np.arange(classifier.classes)
+        truth[own][task.given != UNLABELLED] = False
+        scores = classifier.relative_logits(task.features) / batch.lead
+        products = batch.space(classifier.head.inputs(task.features)) @ batch.points.T
+        return cls(batch.scene, *map(np.float32, (scores, products, truth)))
 
 
 def draw_shift(collection: Collection, rng: np.random.Generator) -> Shift:
@@ -76,7 +96,7 @@ def draw_shift(collection: Collection, rng: np.random.Generator) -> Shift:
     features, widths = np.hstack(views), tuple(view.shape[1] for view in views)
     exemplars = Exemplars(features[some], labels[some], collection.domains[some])
     classifier = Classifier(head, widths, exemplars if rng.random() < 0.9 else None)
-    return Shift(classifier, blocks, features[is_new], labels[is_new])
+    return Shift(classifier, features[is_new], labels[is_new])
 
 
 def draw_mix(labels: Array, mix: str, rng: np.random.Generator) -> Array:
@@ -93,7 +113,13 @@ def draw_mix(labels: Array, mix: str, rng: np.random.Generator) -> Array:
     return order[:16] if mix == "16_images" else order
 
 
-def draw_episodes(shift: Shift, rng: np.random.Generator) -> Iterator[Episode]:
+def draw_tasks(collection: Collection, shifts: int, seed: int) -> Iterator[Task]:
+    rng = np.random.default_rng(seed)
+    for _ in progress_bar(range(shifts), "simulating"):
+        yield from _tasks(draw_shift(collection, rng), rng)
+
+
+def _tasks(shift: Shift, rng: np.random.Generator) -> Iterator[Task]:
     """One of each mix, without labels, and two with some."""
     known = np.flatnonzero(shift.labels != STRANGER)
     strangers = np.flatnonzero(shift.labels == STRANGER)
@@ -107,7 +133,7 @@ def draw_episodes(shift: Shift, rng: np.random.Generator) -> Iterator[Episode]:
         if rng.random() < 0.3:
             own = np.append(own, rng.permutation(strangers)[: rng.integers(len(own) // 4 + 1)])
         asked = 0 if index < len(MIXES) else min(rng.choice([3, 10, 20, 20, 40]), len(own) // 2)
-        yield _episode(shift, own, later[:_MOST_LATER], asked, rng)
+        yield _task(shift, own, later[:_MOST_LATER], asked, rng)
 
 
 def _draw_domains(domains: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -121,7 +147,7 @@ def _draw_domains(domains: Array, rng: np.random.Generator) -> tuple[Array, Arra
     return np.isin(domains, sources), ~np.isin(domains, sources) if is_mixed else domains == target
 
 
-def _episode(shift: Shift, own: Array, later: Array, asked: int, rng: Any) -> Episode:
+def _task(shift: Shift, own: Array, later: Array, asked: int, rng: np.random.Generator) -> Task:
     classifier, features = shift.classifier, shift.features[own]
     given = np.full(len(own), UNLABELLED)
     if asked:
@@ -131,10 +157,5 @@ def _episode(shift: Shift, own: Array, later: Array, asked: int, rng: Any) -> Ep
         given[chosen] = shift.labels[own[chosen]]
     if (is_given := given != UNLABELLED).any():
         classifier = classifier.taught(features[is_given], given[is_given], features[~is_given])
-
-    batch, judges = Batch.of(classifier, features, given), np.append(own, later)
-    truth = shift.labels[judges, None] == np.arange(classifier.classes)
-    truth[: len(own)][is_given] = False
-    scores = classifier.relative_logits(shift.features[judges]) / batch.lead
-    products = batch.space(classifier.head.inputs(shift.features[judges])) @ batch.points.T
-    return Episode(batch.scene, *map(np.float32, (scores, products, truth)))
+    rows = np.append(own, later)
+    return Task(classifier, shift.features[rows], shift.labels[rows], given)

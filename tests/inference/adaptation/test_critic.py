@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from fc_tf.cli import execute
 from fc_tf.inference.adaptation import critic
 from fc_tf.inference.adaptation.adapt import classifier_of
-from fc_tf.inference.adaptation.episodes import Collection, draw_episodes, draw_shift
+from fc_tf.inference.adaptation.episodes import Collection, Episode, draw_tasks
 from fc_tf.inference.adaptation.learned import Learned
 from fc_tf.inference.adaptation.meta_training import meta_gradient, meta_loss, meta_train
 from fc_tf.inference.adaptation.scene import UNLABELLED, Batch
@@ -19,9 +19,9 @@ LABELS = np.arange(24) % 4
 
 def episodes_of(world, shifts):
     images = np.concatenate([world.images(LABELS, lean) for lean in (0, 0.9, 1.1)])
-    features, rng = world.model.embed(images), np.random.default_rng(0)
+    features = world.model.embed(images)
     collection = Collection(features, (96, 96), np.tile(LABELS, 3), np.repeat([0, 1, 2], 24))
-    return [e for _ in range(shifts) for e in draw_episodes(draw_shift(collection, rng), rng)]
+    return list(map(Episode.of, draw_tasks(collection, shifts, seed=0)))
 
 
 def test_the_meta_gradient_matches_finite_differences(world):
