@@ -31,6 +31,7 @@ COMMANDS = {
     "fit": "fit a classifier for new classes, and export it",
     "adapt": "adapt a classifier to unlabelled images of a new source",
     "predict": "write each image's label to a CSV",
+    "export": "write a model for TensorFlow, TensorFlow Serving, Keras or LiteRT",
     "learn_loss": "learn an ITL loss on the source domains",
     "learn_critic": "meta-train the critic that adapt uses, on your own data sets",
     "sweep": "run methods x targets x seeds",

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fc_tf.inference.forward import Forward, Traced
     from fc_tf.models.backbones.base import Backbone
 
-_LUMA = [[0.299], [0.587], [0.114]]
+LUMA = [[0.299], [0.587], [0.114]]
 
 
 class Extractor(ABC):
@@ -64,7 +64,7 @@ class KerasExtractor(Extractor):
 
         def extract(images: tf.Tensor) -> tf.Tensor:
             pixels = tf.cast(images, tf.float32)
-            return self.network(tf.round(pixels @ _LUMA) if channels == 1 else pixels)
+            return self.network(tf.round(pixels @ LUMA) if channels == 1 else pixels)
 
         takes = tf.TensorSpec([None, size, size, 3], tf.uint8)
         return Traced(extract, takes, variables_of(self.network))
@@ -83,11 +83,15 @@ class PretrainedExtractor(Extractor):
     def backbone(self) -> "Backbone":
         return self.settings.build()
 
-    def trace(self) -> "Traced":
+    @cached_property
+    def network(self) -> "keras.Model":
+        backbone = self.backbone
         from fc_tf.models.backbones.base import Predictor
 
-        network = Predictor(self.backbone.normalize, self.backbone.stages).extractor()
-        return KerasExtractor(network).trace()
+        return Predictor(backbone.normalize, backbone.stages).extractor()
+
+    def trace(self) -> "Traced":
+        return KerasExtractor(self.network).trace()
 
 
 def pretrained(settings: BackboneSettings) -> PretrainedExtractor:
@@ -104,14 +108,14 @@ class StoredExtractor(Extractor):
     """That of a SavedModel, whose card may name it."""
 
     def __init__(self, export: Path, name: str) -> None:
-        self._export, self._name = export, name
+        self.export, self._name = export, name
 
     @cached_property
     def identity(self) -> str:
         if self._name:
             return self._name
         # The index holds a checksum of every weight.
-        files = self._export / "saved_model.pb", self._export / "variables" / "variables.index"
+        files = self.export / "saved_model.pb", self.export / "variables" / "variables.index"
         try:
             return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
         except OSError as error:
@@ -123,7 +127,7 @@ class StoredExtractor(Extractor):
         import tensorflow as tf
 
         try:
-            with for_tensorflow(self._export) as folder:
+            with for_tensorflow(self.export) as folder:
                 return tf.saved_model.load(folder)
         except Exception as error:  # TensorFlow's, protobuf's and the disk's share no other base.
             raise self._damaged() from error
@@ -132,4 +136,4 @@ class StoredExtractor(Extractor):
         return self.saved_model.extractor
 
     def _damaged(self) -> UserError:
-        return UserError(f"{self._export} is incomplete or damaged; copy or export it again")
+        return UserError(f"{self.export} is incomplete or damaged; copy or export it again")

@@ -39,7 +39,7 @@ def variables_of(*models: keras.Model) -> list[tf.Variable]:
 
 
 def in_turn(models: Sequence[keras.Model], inputs: tf.Tensor) -> tf.Tensor:
-    outputs = tf.cast(inputs, tf.float32)
+    outputs = keras.ops.cast(inputs, "float32")
     for model in models:
         outputs = model(outputs, training=False)
     return outputs

@@ -8,6 +8,7 @@ from functools import cached_property
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from fc_tf.data.images import Pixels
 from fc_tf.inference.card import Block
@@ -49,11 +50,15 @@ class Branch:
         return np.hstack([self.trunk.views(prefix), unit(self.run_tuned(tokens_of(prefix)))])
 
     def graph(self, images: tf.Tensor) -> list[tf.Tensor]:
-        prefix = self.trunk.lower(self.trunk.resized(images))
-        blocks = [self.trunk.last_stage(tokens_of(prefix)), *tf.unstack(views_of(prefix), axis=1)]
+        return self.at_own_size(self.trunk.resized(images))
+
+    def at_own_size(self, pixels: tf.Tensor) -> list[tf.Tensor]:
+        """In Keras's operations, so that it can make a Keras model too."""
+        prefix = self.trunk.lower(pixels)
+        blocks = [self.trunk.last_stage(tokens_of(prefix)), *ops.unstack(views_of(prefix), axis=1)]
         if self.tuned is not None:
             blocks.append(self.tuned(tokens_of(prefix)))
-        return [tf.nn.l2_normalize(block, axis=1) for block in blocks]
+        return [ops.normalize(block) for block in blocks]
 
     @cached_property
     def run_tuned(self) -> Forward:

@@ -28,9 +28,9 @@ _ORIGIN = CARD.with_name("fc_tf_head_origin.npz")
 _EXEMPLARS = CARD.with_name("fc_tf_exemplars.npz")
 
 
-def write(model: "Model", folder: Path, reports: bool = True) -> None:
+def write(model: "Model", folder: Path, reports: bool = True, format: str = "savedmodel") -> None:
     """Fills a scratch folder."""
-    export(model, "savedmodel", folder)
+    export(model, format, folder)
     card = dataclasses.replace(model.card, extractor=model.extractor.identity)
     write_card(folder, card, model.preprocess)
     if linear := model.head and model.head.linear():

@@ -10,6 +10,7 @@ from functools import cached_property
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from fc_tf.data.images import Pixels
 from fc_tf.data.resize import resize
@@ -58,11 +59,11 @@ class Trunk:
         side = patches.shape[1]
         central = slice(side // 4, side - side // 4)
         views = [
-            tf.reduce_mean(_patches(middle), [1, 2]),
-            tf.reduce_mean(patches[:, central, central], [1, 2]),
-            tf.math.reduce_std(patches, [1, 2]),
+            ops.mean(_patches(middle), [1, 2]),
+            ops.mean(patches[:, central, central], [1, 2]),
+            ops.std(patches, [1, 2]),
         ]
-        return tf.concat([tf.stack(views, axis=1), in_turn(stages[blocks - 1 : -1], late)], axis=1)
+        return ops.concatenate([ops.stack(views, 1), in_turn(stages[blocks - 1 : -1], late)], 1)
 
     def prefix(self, pixels: Pixels, cache: FeatureCache, keep: bool) -> Floats:
         """It is large, so only that of images which will be trained on is kept."""
@@ -104,5 +105,5 @@ def _patches(tokens: tf.Tensor) -> tf.Tensor:
     """[N, side, side, width], each centred and of length 1: a few would else outweigh the rest."""
     _, count, width = tokens.shape
     side = math.isqrt(count)
-    patches = tf.reshape(tokens[:, -side * side :], [-1, side, side, width])
-    return tf.nn.l2_normalize(patches - tf.reduce_mean(patches, -1, keepdims=True), axis=-1)
+    patches = ops.reshape(tokens[:, count - side * side :], [-1, side, side, width])
+    return ops.normalize(patches - ops.mean(patches, -1, keepdims=True))

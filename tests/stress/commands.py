@@ -55,6 +55,11 @@ WRITERS = {
     "learn_critic": Command(f"learn_critic {CRITIC} --overwrite --out=out.json", "out.json"),
     "embed": Command(f"embed --model=run {STREET} --out=out.npz", "out.npz", "run/export/**/*.*"),
     "predict": Command(f"predict --model=model {STREET} --out=out.csv", "out.csv", "model/**/*.*"),
+    "export": Command(
+        "export --model=model --format=savedmodel --overwrite --out=out",
+        "out",
+        "model/assets.extra/*head*",
+    ),
     "evaluate": Command(
         "evaluate --model=run --probes=none --overwrite --out=out.json",
         "out.json",

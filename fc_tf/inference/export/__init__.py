@@ -1,12 +1,17 @@
-"""Models as other programs run them. Each module here is a format, with two functions:
+"""Models as other programs run them. Each module here is a format, and has:
 
-- `write(model, path)`
-- `answer(path, pixels)`: the written model's outputs, by name, for prepared images.
+- `write(model, path, **options)`, whose keywords are those flags of `export` that it takes;
+- `answer(path, pixels)`: the written model's outputs, by name, for prepared images;
+- `SUFFIX`, if it is a file and not a folder;
+- `place(out)`, if it goes somewhere inside `--out`;
+- `tolerance(**options)`, if it may be further from the model than `TOLERANCE`.
 """
 
 import importlib
+import pkgutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,22 +22,28 @@ from fc_tf.inference.feature_cache import NO_CACHE
 if TYPE_CHECKING:
     from fc_tf.inference.model import Model
 
+FORMATS = tuple(module.name for module in pkgutil.iter_modules(__path__))
 # Relative. A GPU rounds products to ten bits, and differently once kernels are fused.
 TOLERANCE = 5e-3
 
 
-def export(model: "Model", format: str, path: Path) -> None:
-    """Writes to a scratch `path`, and fails unless what it reads back there answers as `model`."""
+def find_format(format: str) -> ModuleType:
     load_tensorflow()
-    writer = importlib.import_module(f"{__name__}.{format}")
+    return importlib.import_module(f"{__name__}.{format}")
+
+
+def export(model: "Model", format: str, path: Path, **options: Any) -> None:
+    """Writes to a scratch `path`, and fails unless what it reads back there answers as `model`."""
+    writer = find_format(format)
+    tolerance = writer.tolerance(**options) if hasattr(writer, "tolerance") else TOLERANCE
     size = model.preprocess.size
     sample = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8)
     expected = {"features": model.extractor.features(sample, NO_CACHE)}
     if model.head:
         expected["probabilities"] = model.head.probabilities(expected["features"])
-    writer.write(model, path)
+    writer.write(model, path, **options)
     served = writer.answer(path, sample)
     for name in expected.keys() & served.keys():
         error = np.linalg.norm(served[name] - expected[name])
-        if not error <= TOLERANCE * np.linalg.norm(expected[name]):
+        if not error <= tolerance * np.linalg.norm(expected[name]):
             raise RunFailed(f"the exported {name} differ from the model's by {error:.2g}")

@@ -15,6 +15,11 @@ from fc_tf.inference.model import Model
 
 
 def write(model: Model, path: Path) -> None:
+    save(*traced(model), path)
+
+
+def traced(model: Model) -> tuple[tf.Module, dict[str, Any]]:
+    """What holds the weights, and the signatures."""
     size = model.preprocess.size
     root = tf.Module()
     root.extractor, root.classifier = model.extractor.traced, model.head and model.head.traced
@@ -37,7 +42,10 @@ def write(model: Model, path: Path) -> None:
         answers = {name: graph.if_ok(status, one) for name, one in respond(pixels).items()}
         return {**answers, "status": status}
 
-    signatures = {"serving_default": serving_default, "serve_bytes": serve_bytes}
+    return root, {"serving_default": serving_default, "serve_bytes": serve_bytes}
+
+
+def save(root: tf.Module, signatures: dict[str, Any], path: Path) -> None:
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     try:
         with for_tensorflow(path) as folder:

@@ -56,10 +56,12 @@ class BackboneSettings:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
     def build(self) -> "Backbone":
-        path = locate_weights(self.backbone, self.weights)
+        return self.build_with(locate_weights(self.backbone, self.weights))
+
+    def build_with(self, weights: Path | None) -> "Backbone":
         load_tensorflow()
         builder = pkgutil.resolve_name(f"{__package__}.{self.entry.builder}")
-        return builder(self.entry, self.image_size, self.channels, path)
+        return builder(self.entry, self.image_size, self.channels, weights)
 
 
 def check_size(entry: BackboneEntry, size: int) -> None:

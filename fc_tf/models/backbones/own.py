@@ -53,6 +53,12 @@ def as_file(model: Any, cache_root: Path) -> str:
     return str(path)
 
 
+def find_again(name: str, cache_root: Path) -> Path | None:
+    """A saved model keeps only the name of its backbone's file."""
+    places = Path(name), cache_root / "backbones" / name
+    return next((path for path in places if path.is_file()), None)
+
+
 def describe(name: str) -> BackboneEntry:
     path = os.path.abspath(os.path.expanduser(name))
     try:
