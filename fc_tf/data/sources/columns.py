@@ -1,6 +1,8 @@
 """Which of a table's columns hold the image, the label, the domain and the split."""
 
+import functools
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +12,7 @@ from fc_tf.data.classes import name_key
 from fc_tf.data.domain import some
 from fc_tf.data.preprocess import spread
 from fc_tf.data.sources.names import PATH_NAMES, SPLITS
-from fc_tf.data.sources.tables import IsImage, NoLabels, Table
+from fc_tf.data.sources.tables import IsImage, NoLabels, Record, Table
 
 _LABEL_NAMES = (
     *("labels", "labelname", "labelid", "class", "classname", "classid", "classindex", "category"),
@@ -24,10 +26,8 @@ _DOMAIN_NAMES = (
 _SPLIT_NAMES = ("set", "subset", "dataset", "partition", "phase", "stage", "usage", "splitname")
 _BOOKKEEPING = ("", "id", "annotator", "annotationid", "createdat", "updatedat", "leadtime")
 _NO_CLASS = ("unlabeled", "unlabelled")
-_BITS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", ""), False),
-}
+_BIT_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
+_MOSTLY = 0.9
 _SAMPLE = 50
 _FEW_ROWS = 20
 _WHOLE = re.compile(r"\d+\.0")
@@ -52,13 +52,17 @@ class Columns:
     is_manifest: bool
     """Whether they are our own. Such a file says all there is to say of its images."""
 
-    def labels_in(self, table: Table, cells: Sequence[str]) -> list[str]:
+    def labels_in(self, table: Table, record: Record) -> list[str]:
+        number, cells = record
         if len(self.labels) == 1:
             cell = cells[self.labels[0]]
             if not self.is_manifest and _WHOLE.fullmatch(cell):
                 return [cell.removesuffix(".0")]
             return [cell] if cell else []
-        names = (table.columns[index] for index in self.labels if _BITS[cells[index].lower()])
+        if odd := [index for index in self.labels if _bit(cells[index]) is None]:
+            column, cell = table.columns[odd[0]], cells[odd[0]]
+            raise table.error(number, f"{cell!r} under {column!r} is neither 0 nor 1; correct it")
+        names = (table.columns[index] for index in self.labels if _bit(cells[index]))
         return [name for name in names if name.lower() not in _NO_CLASS]
 
     def describe(self, table: Table) -> str:
@@ -151,10 +155,10 @@ def _domain(table: Table, free: Sequence[int]) -> int | None:
 def _labels(table: Table, free: Sequence[int]) -> tuple[tuple[int, ...], bool]:
     """The columns, and whether they are a guess."""
     named = [index for index in free if name_key(table.columns[index]) in _LABEL_NAMES]
-    binary = [i for i in free if all(value.lower() in _BITS for value in _values(table, i))]
+    binary = [index for index in free if _is_binary(table, index)]
     if table.has_header and len(binary) > 1 and set(named) <= set(binary):
-        ones = [sum(_BITS[r.cells[i].lower()] for i in binary) for r in table.records]
-        is_one_hot = ones.count(1) > 0.9 * len(ones)
+        ones = [sum(bool(_bit(r.cells[i])) for i in binary) for r in table.records]
+        is_one_hot = ones.count(1) > _MOSTLY * len(ones)
         if is_one_hot or not named:
             return tuple(binary), not is_one_hot
     choices = named or free
@@ -166,9 +170,25 @@ def _labels(table: Table, free: Sequence[int]) -> tuple[tuple[int, ...], bool]:
     if not choices:
         raise NoLabels(f"{table.file} has no column of labels; add one")
     # Captions and scores differ in every row. So do the labels of one example a class.
-    if not named and len(_values(table, choices[0])) > max(0.9 * len(table.records), _FEW_ROWS):
+    if not named and len(_values(table, choices[0])) > max(_MOSTLY * len(table.records), _FEW_ROWS):
         raise _ambiguous(table, "label", "--label_column", choices)
     return (choices[0],), not named and table.has_header
+
+
+@functools.lru_cache(256)
+def _bit(cell: str) -> bool | None:
+    """None unless the cell says 0 or 1."""
+    try:
+        value = float(_BIT_WORDS.get(cell.lower(), cell.replace(",", ".")))
+    except ValueError:
+        return None
+    return bool(value) if value in (0, 1) else None
+
+
+def _is_binary(table: Table, index: int) -> bool:
+    """Whether it marks a class. One with a mistyped cell still does, so that the cell is named."""
+    bits = Counter(_bit(record.cells[index]) for record in table.records)
+    return not bits[None] or (bits[True] > 0 and bits[None] <= (1 - _MOSTLY) * bits.total())
 
 
 def _pair_off(table: Table, indices: Sequence[int]) -> bool:

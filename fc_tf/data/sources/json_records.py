@@ -22,7 +22,8 @@ def read(
         check_count(text.strip().count("\n") + 1)
         items, unit = _lines(text), "line"
     else:
-        listed = content if isinstance(content, list) else _records_in(content)
+        listed = _records_in(content) if isinstance(content, dict) else content
+        listed = listed if isinstance(listed, list) else []
         check_count(len(listed))
         items, unit = dict(enumerate(listed, 1)), "record"
     records = list(map(_keyed, items.values()))

@@ -94,7 +94,7 @@ def _row(table: Table, columns: Columns, record: Record, locator: Locator) -> Li
     cell = cells[columns.path]
     domain = "" if columns.domain is None else cells[columns.domain]
     split = "" if columns.split is None else cells[columns.split].lower()
-    labels = columns.labels_in(table, cells)
+    labels = columns.labels_in(table, record)
     if not cell or (labels and columns.domain is not None and not domain):
         raise table.error(
             number, f"no {'domain' if cell else 'path'}; fill it in or remove the row"

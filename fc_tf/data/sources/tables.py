@@ -57,7 +57,9 @@ def read_table(file: Path, is_image: IsImage, path_column: str = "") -> Table:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise UserError(f"{file} is not UTF-8 text; save it as CSV UTF-8") from None
-    if re.match(r'\s*(\{|\[\s*[\[{"\]])', text):
+    if file.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(
+        r'\s*(\{|\[\s*[\[{"\]])', text
+    ):
         return _from_json(file, text)
     _check_rows(file, text.count("\n") - 1)
     names = (name_key(path_column),) if path_column else PATH_NAMES
