@@ -37,6 +37,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         weights: str = "",
         target: str | Sequence[str] | None = None,
         sources: str | Sequence[str] | None = None,
+        engine: str = "",
         cache_dir: str = "",
         seed: int = 0,
         progress: bool = True,
@@ -47,6 +48,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.weights = weights
         self.target = target
         self.sources = sources
+        self.engine = engine
         self.cache_dir = cache_dir
         self.seed = seed
         self.progress = progress

@@ -45,6 +45,7 @@ def reported(model: Model, evidence: Evidence, base: Model | None) -> Model:
     held_out = [one["held_out_accuracy"] for one in sources.values() if "held_out_accuracy" in one]
     findings = {
         "recipe": evidence.recipe,
+        "engine": model.extractor.engine,
         "layout": evidence.labelled.layout,
         "images": len(sample.rows),
         "sources": sources,

@@ -35,6 +35,7 @@ def fit(
     budget: str = "default",
     image_size: int = 0,
     weights: str = "",
+    engine: str = "",
     cache_dir: str = "",
     seed: int = 0,
     progress: bool = True,
@@ -63,9 +64,13 @@ def fit(
             raise unknown("keyword", name, [*keywords, *(fit.__kwdefaults__ or ())])
         given = {"budget": budget, "image_size": image_size, "weights": weights, "seed": seed}
         given |= {"target": target, "sources": sources, "cache_dir": cache_dir, **reading}
+        given["engine"] = engine
         given["model"] = repr(model) if isinstance(model, Model) else name_of(model, cache_dir)
         settings = build(FitSettings, {k: v for k, v in given.items() if v is not None})
-        base = model if isinstance(model, Model) else find_base(settings, at_once=True)
+        if isinstance(model, Model):
+            base: Model | None = model.on_engine(engine) if engine else model
+        else:
+            base = find_base(settings, at_once=True)
 
         inputs = [one for one in (data, images, data_dir) if one is not None]
         if len(inputs) != 1:

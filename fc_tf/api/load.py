@@ -22,12 +22,18 @@ from fc_tf.models.backbones.catalog import PRETRAINED, is_backbone
 
 
 def load(
-    model: Any = DEFAULT_BACKBONE, *, image_size: int = 0, weights: str = "", cache_dir: str = ""
+    model: Any = DEFAULT_BACKBONE,
+    *,
+    image_size: int = 0,
+    weights: str = "",
+    engine: str = "",
+    cache_dir: str = "",
 ) -> Model:
     """Opens a run folder, a saved model, or a backbone, which gives features alone.
 
     A backbone is a name such as "siglip2_base", "hf:OWNER/NAME", a .keras file or a Keras model.
     `image_size` and `weights` apply to backbones only. Features are cached under `cache_dir`.
+    `engine` is "auto" for speed, or "float32" for exactly the features that exports give.
 
     >>> fc_tf.load("classifier").predict("photos/street/red")["label"].unique().tolist()
     ['red']
@@ -36,7 +42,9 @@ def load(
     """
     with guest():
         given = {"image_size": image_size, "weights": weights, "cache_dir": cache_dir or ""}
-        settings = build(ModelSettings, {**given, "model": name_of(model, cache_dir)})
+        settings = build(
+            ModelSettings, {**given, "engine": engine, "model": name_of(model, cache_dir)}
+        )
         return find_model(settings, at_once=True)
 
 
@@ -53,6 +61,10 @@ def name_of(model: Any, cache_dir: Any) -> str:
 
 def find_model(settings: ModelSettings, at_once: bool = False) -> Model:
     """Unless `at_once`, it is checked without importing TensorFlow or downloading weights."""
+    return _find(settings, at_once).on_engine(settings.engine)
+
+
+def _find(settings: ModelSettings, at_once: bool) -> Model:
     name = settings.model
     path = local_path(name, "--model")
     if run := find_run(name):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 
 from fc_tf.core.config import DATASETS, DataConfig, ReadingConfig
 from fc_tf.core.settings import declared, setting
+from fc_tf.inference.engines.choice import ENGINES
 from fc_tf.inference.feature_cache import FeatureCache
 
 AUTO = "auto"
@@ -18,6 +19,11 @@ class ModelSettings:
     image_size: int = setting(0, "a backbone's input side; 0 is its default", maximum=1024)
     weights: str = setting("", "a file or hf:OWNER/NAME, in place of a backbone's own weights")
     cache_dir: str = setting("", "where features are cached, if not in the user's cache")
+    engine: str = setting(
+        "",
+        "what runs the network; float32 is exact, and the default for ResNets and dinov2_small",
+        choices=("", *ENGINES),
+    )
 
     @property
     def files(self) -> tuple[str, ...]:

@@ -88,7 +88,7 @@ def usage(command: ModuleType, commands: Mapping[str, str], full: bool) -> str:
 
 def _describe(field: dataclasses.Field[Any]) -> str:
     choices = field.metadata["choices"]
-    text = field.metadata["help"] + (f": {', '.join(choices)}" if choices else "")
+    text = field.metadata["help"] + (f": {', '.join(filter(None, choices))}" if choices else "")
     return f"  {as_flag(field.name, field.default):<30} {text}"
 
 

@@ -29,7 +29,7 @@ class Options(ModelOptions):
 def run(options: Options, settings: Settings) -> None:
     if not options.data_dirs:
         raise UserError("--data_dirs is missing; name folders of <domain>/<class>/<image>")
-    names = "model", "image_size", "weights", "cache_dir"
+    names = "model", "image_size", "weights", "engine", "cache_dir"
     fitting = FitSettings(**{name: getattr(options, name) for name in names})
     base = find_base(fitting)
     out = Output.file(options.out, options.overwrite, [*options.data_dirs, *options.files])

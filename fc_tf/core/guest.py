@@ -43,7 +43,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_importing = threading.Lock()
+_importing, _redirecting = threading.Lock(), threading.RLock()
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def load_tensorflow() -> None:
     """Imports TensorFlow without its banner. A guest calls this before any module that needs it."""
     with _importing:
         if "tensorflow" not in sys.modules:
-            with _without_stderr():
+            with without_stderr():
                 importlib.import_module("tensorflow")
     _reset_keras()
 
@@ -163,14 +163,14 @@ def _replaced(owner: object, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _without_stderr() -> Iterator[None]:
-    """TensorFlow's own log level cannot turn its banner off."""
-    sys.stderr.flush()
-    terminal = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
+def without_stderr() -> Iterator[None]:
+    """No log level turns off the banners of TensorFlow and LiteRT."""
+    with _redirecting, open(os.devnull, "w") as nowhere:
+        sys.stderr.flush()
+        terminal = os.dup(2)
+        try:
             os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(terminal, 2)
-        os.close(terminal)
+            yield
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)

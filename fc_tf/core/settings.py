@@ -80,7 +80,7 @@ def _parse_scalar(field: dataclasses.Field[Any], kind: Any, value: object) -> An
     text, limits = str(value), field.metadata
     if kind is str:
         if limits["choices"] and text not in limits["choices"]:
-            raise unknown(f"--{field.name}", text, limits["choices"])
+            raise unknown(f"--{field.name}", text, filter(None, limits["choices"]))
         return text
     try:
         parsed = _TRUTH[text.lower()] if kind is bool else kind(text)

@@ -20,8 +20,9 @@ from fc_tf.core.progress import progress_bar
 from fc_tf.data.audit.copies import SIDE, THUMBNAIL_SHAPE, thumbnail
 from fc_tf.data.domain import Domain, FileDomain, GeneratedDomain
 from fc_tf.data.fingerprint import digest
-from fc_tf.data.images import ImageInput, Pixels, UnreadableImage, read_all, resizer
+from fc_tf.data.images import ImageInput, Pixels, UnreadableImage, read_all
 from fc_tf.data.preprocess import Preprocess
+from fc_tf.data.squash import squash
 
 FORMAT = 2
 """Part of every key, so raise it when decoding or resizing changes."""
@@ -131,7 +132,7 @@ def _write(domain: Domain, count: int, preprocess: Preprocess, stem: Path) -> No
             domain,
             count,
             preprocess,
-            resizer(preprocess.size),
+            lambda pixels: squash(pixels, preprocess.size),
             lambda row: file.write((black if row is None else row).tobytes()),
         )
     with replacing(stem.with_suffix(".thumbnails")) as scratch, scratch.open("wb") as file:

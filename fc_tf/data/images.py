@@ -1,7 +1,6 @@
 """Decoding any image to the same upright 8-bit sRGB pixels."""
 
 import errno
-import functools
 import itertools
 import os
 import stat
@@ -16,7 +15,6 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from fc_tf.core.errors import RunFailed, UserError
-from fc_tf.core.guest import load_tensorflow
 from fc_tf.data.decoding import formats, released
 from fc_tf.data.decoding.colour import to_srgb
 from fc_tf.data.decoding.intensity import Deep, Window, to_8_bits
@@ -107,26 +105,6 @@ def read_all(
             except RuntimeError:  # There was no room for a thread's stack.
                 raise RunFailed(_OUT_OF_MEMORY) from None
             yield from outcomes
-
-
-@functools.cache
-def resizer(size: int) -> Callable[[Pixels], Pixels]:
-    """`resize` for one image of any shape, traced once. Only this imports TensorFlow."""
-    load_tensorflow()
-    import tensorflow as tf
-
-    from fc_tf.data.resize import resize
-
-    traced: Any = tf.function(lambda image: resize(image, size), autograph=False)
-    concrete = traced.get_concrete_function(tf.TensorSpec((None, None, 3), tf.uint8))
-
-    def resized(pixels: Pixels) -> Pixels:
-        try:
-            return concrete(tf.constant(pixels)).numpy()
-        except tf.errors.ResourceExhaustedError:
-            raise MemoryError from None
-
-    return resized
 
 
 @contextmanager

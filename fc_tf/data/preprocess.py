@@ -18,8 +18,8 @@ from fc_tf.data.images import (
     read_all,
     read_as_released,
     read_deep,
-    resizer,
 )
+from fc_tf.data.squash import squash
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,6 @@ class Preprocess:
 
     def prepare(self, images: Iterable[ImageInput]) -> Iterator[Prepared | UnreadableImage]:
         """One outcome for each image, in order."""
-        resize = resizer(self.size)
 
         def prepared(image: ImageInput) -> Prepared:
             pixels, digest = self.read(image)
@@ -69,7 +68,7 @@ class Preprocess:
                     "%s comes out blank: the model learned from levels of %g to %g",
                     *(name, self.window.low, self.window.high),
                 )
-            return Prepared(resize(pixels), digest)
+            return Prepared(squash(pixels, self.size), digest)
 
         return read_all(images, prepared)
 

@@ -1,4 +1,4 @@
-"""The one resize that training, `embed` and the export all use."""
+"""Resizing inside a graph, as exports do it. `squash` gives the same pixels outside one."""
 
 import tensorflow as tf
 

@@ -2,7 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import keras
 from keras import KerasTensor, layers, ops
@@ -18,20 +21,37 @@ from fc_tf.inference.extractor import (
     StoredExtractor,
 )
 from fc_tf.inference.joined import Branch, JoinedExtractor
-from fc_tf.inference.model import Model
 from fc_tf.inference.trunk import Trunk
 from fc_tf.models.backbones import own
 from fc_tf.models.backbones.base import in_series
 from fc_tf.models.backbones.build import BackboneSettings
 
+if TYPE_CHECKING:
+    from fc_tf.inference.model import Model
 
-def network_of(model: Model) -> keras.Model:
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An extractor to convert, with what it takes to build it again."""
+
+    given: Extractor
+    blocks: Sequence[Block]
+    cache_root: Path | None
+
+    @classmethod
+    def of(cls, model: "Model") -> "Source":
+        return cls(model.extractor.exact, model.card.blocks, model.cache.root)
+
+    @cached_property
+    def extractor(self) -> Any:
+        """One that holds Keras models: a `JoinedExtractor`, or else one with a `network`."""
+        return _rebuilt(self.given, self) if isinstance(self.given, StoredExtractor) else self.given
+
+
+def network_of(model: "Model") -> keras.Model:
     """From float pixels, [N, size, size, 3], to features."""
-    extractor = model.extractor
-    if isinstance(extractor, StoredExtractor):
-        extractor = _rebuilt(extractor, model)
     pixels = keras.Input((model.preprocess.size, model.preprocess.size, 3))
-    return keras.Model(pixels, _features(extractor, pixels), name="network")
+    return keras.Model(pixels, _features(Source.of(model).extractor, pixels), name="network")
 
 
 def resized(images: KerasTensor, size: int) -> KerasTensor:
@@ -64,8 +84,8 @@ def _branch(branch: Branch, name: str, pixels: KerasTensor) -> KerasTensor:
     return network(pixels if pixels.shape[1] == size else resized(pixels, size))
 
 
-def _rebuilt(stored: StoredExtractor, model: Model) -> Extractor:
-    run, blocks = RunFolder(stored.export.parent), model.card.blocks
+def _rebuilt(stored: StoredExtractor, source: Source) -> Extractor:
+    run, blocks = RunFolder(stored.export.parent), source.blocks
     if stored.export == run.export and run.extractor.is_file():
         try:
             return KerasExtractor(keras.saving.load_model(run.extractor, compile=False))
@@ -77,10 +97,10 @@ def _rebuilt(stored: StoredExtractor, model: Model) -> Extractor:
     extractor: Extractor
     if len(blocks) > 1:
         backbones = itertools.groupby(blocks, lambda block: (block.backbone, block.image_size))
-        extractor = JoinedExtractor([_empty_branch(list(group), model) for _, group in backbones])
+        extractor = JoinedExtractor([_empty_branch(list(group), source) for _, group in backbones])
     else:
         is_grey = blocks[0].backbone == "lenet" and weights[0].shape[2] == 1
-        extractor = _empty(blocks[0], model, channels=1 if is_grey else 3)
+        extractor = _empty(blocks[0], source, channels=1 if is_grey else 3)
     places = extractor.traced.weights
     if [place.shape for place in places] != [weight.shape for weight in weights]:
         raise cannot_convert(f"its network is more than {blocks[0].backbone}")
@@ -89,17 +109,17 @@ def _rebuilt(stored: StoredExtractor, model: Model) -> Extractor:
     return extractor
 
 
-def _empty_branch(blocks: Sequence[Block], model: Model) -> Branch:
-    trunk = Trunk(_empty(blocks[0], model))
+def _empty_branch(blocks: Sequence[Block], source: Source) -> Branch:
+    trunk = Trunk(_empty(blocks[0], source))
     is_tuned = blocks[-1].view == "tuned"
     return Branch(trunk, keras.models.clone_model(trunk.last_stage) if is_tuned else None)
 
 
-def _empty(block: Block, model: Model, channels: int = 3) -> PretrainedExtractor:
+def _empty(block: Block, source: Source, channels: int = 3) -> PretrainedExtractor:
     """The block's backbone, whose published weights are neither needed nor downloaded."""
     name = block.backbone
     if own.is_keras_file(name):
-        name = str(own.find_again(name, model.cache.root) or "")
+        name = str(own.find_again(name, source.cache_root) or "")
         if not name:
             raise cannot_convert(f"{block.backbone}, its backbone, is not in the current folder")
     extractor = PretrainedExtractor(BackboneSettings(name, block.image_size, channels=channels))

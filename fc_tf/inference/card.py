@@ -30,7 +30,7 @@ class Block:
     width: int
     """0 where it is the only block, and its backbone does not say."""
     view: str = "output"
-    """Where it is read: one of `trunk.VIEWS`, or "tuned" after training."""
+    """Where it is read: one of `views.VIEWS`, or "tuned" after training."""
 
     @classmethod
     def of(cls, settings: BackboneSettings, view: str = "output") -> "Block":

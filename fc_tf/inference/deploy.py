@@ -37,7 +37,9 @@ class Deployment:
         if hasattr(writer, "place"):
             path, overwrite = writer.place(path), False
         if suffix and path.suffix != suffix:
-            raise UserError(f"--format={format} writes one file; give an --out that ends in {suffix}")
+            raise UserError(
+                f"--format={format} writes one file; give an --out that ends in {suffix}"
+            )
         self.output = (Output.file if suffix else Output.model_folder)(path, overwrite, inputs)
         self.labels = Output.file(path.with_suffix(LABELS), overwrite, inputs) if suffix else None
 

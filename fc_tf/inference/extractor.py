@@ -24,6 +24,13 @@ LUMA = [[0.299], [0.587], [0.114]]
 
 
 class Extractor(ABC):
+    engine = "float32"
+
+    @property
+    def exact(self) -> "Extractor":
+        """The same network, as TensorFlow runs it."""
+        return self
+
     @property
     def identity(self) -> str:
         """Tells its features from any other's. If it is empty, they are not cached."""

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from fc_tf.core.errors import UserError
 
 FORMAT = 1
-ENGINE = "float32"
 MOST_BYTES = 10 * 10**9
 _CHECKSUM = 4
 
@@ -42,19 +41,33 @@ class FeatureCache:
     ) -> Floats:
         """`compute(inputs)`, of which only the rows not met before are computed, and then kept.
 
-        `network` tells the function from any other; if it is empty, nothing is cached.
+        `network` tells the function, with its engine, from any other. If it is empty, nothing is
+        cached.
         """
         if not network or self.root is None:
             return compute(inputs)
-        folder = self.root / "features" / _hash(f"{FORMAT} {ENGINE} {network}".encode())
-        paths = [folder / _hash(_content(row)) for row in inputs]
-        rows = [_read(path) for path in paths]
+        paths = [self._folder(network) / _hash(_content(row)) for row in inputs]
+        rows = [stored and np.load(io.BytesIO(stored)) for stored in map(_read, paths)]
         if missing := [index for index, row in enumerate(rows) if row is None]:
             for index, row in zip(missing, compute(inputs[missing]), strict=True):
                 rows[index] = row
                 if keep:
-                    self._write(paths[index], row)
+                    np.save(content := io.BytesIO(), row)
+                    self._write(paths[index], content.getvalue())
         return np.array(rows)
+
+    def file(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """What `make` returns, such as a converted network. It is kept like the features."""
+        if not name or self.root is None:
+            return make()
+        path = self._folder(name) / "file"
+        if (content := _read(path)) is None:
+            self._write(path, content := make())
+        return content
+
+    def _folder(self, name: str) -> Path:
+        assert self.root
+        return self.root / "features" / _hash(f"{FORMAT} {name}".encode())
 
     def _trim(self, folder: Path, needed: int) -> None:
         """Deletes the entries that were used longest ago, to make room for a while."""
@@ -70,10 +83,8 @@ class FeatureCache:
             if (excess := excess - size) <= 0:
                 return
 
-    def _write(self, path: Path, row: Floats) -> None:
-        content = io.BytesIO()
-        np.save(content, row)
-        stored = content.getvalue() + _checksum(content.getvalue())
+    def _write(self, path: Path, content: bytes) -> None:
+        stored = content + _checksum(content)
         try:
             if self._until_trim < len(stored):
                 self._trim(path.parents[1], len(stored))
@@ -94,18 +105,18 @@ def _content(row: Any) -> bytes:
     return row.encode(errors="replace") if isinstance(row, str) else row.tobytes()
 
 
-def _read(path: Path) -> Floats | None:
+def _read(path: Path) -> bytes | None:
     try:
         stored = path.read_bytes()
         os.utime(path)
     except OSError:
         return None
     content, checksum = stored[:-_CHECKSUM], stored[-_CHECKSUM:]
-    return np.load(io.BytesIO(content)) if content and checksum == _checksum(content) else None
+    return content if checksum == _checksum(content) else None
 
 
 def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM)
+    return zlib.crc32(content, 1).to_bytes(_CHECKSUM)  # From 1, so that zeros fail it.
 
 
 def _hash(content: bytes) -> str:

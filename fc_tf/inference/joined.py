@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -15,8 +14,8 @@ from fc_tf.inference.card import Block
 from fc_tf.inference.extractor import Extractor
 from fc_tf.inference.feature_cache import FeatureCache, Floats
 from fc_tf.inference.forward import Forward, Traced, variables_of
-from fc_tf.inference.head import unit
-from fc_tf.inference.trunk import VIEWS, Trunk, tokens_of, views_of
+from fc_tf.inference.trunk import Trunk
+from fc_tf.inference.views import VIEWS, Reader, read_all, tokens_of, views_of
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,16 @@ class Branch:
         digest = hashlib.sha256(b"".join(weights.tobytes() for weights in self.tuned.get_weights()))
         return f"{self.trunk.identity}+{digest.hexdigest()[:24]}"
 
-    def features(self, images: Pixels, cache: FeatureCache) -> Floats:
-        pixels = self.trunk.at_own_size(images)
-        if self.tuned is None:
-            return self.trunk.features(pixels, cache)
-        prefix = self.trunk.prefix(pixels, cache, keep=False)
-        return np.hstack([self.trunk.views(prefix), unit(self.run_tuned(tokens_of(prefix)))])
+    @property
+    def reader(self) -> Reader:
+        """Nothing is traced until it is run."""
+        return Reader(
+            self.trunk.identity,
+            self.trunk.settings.image_size,
+            lambda pixels: self.trunk.run_lower(pixels),
+            lambda tokens: self.trunk.run_last(tokens),
+            self.tuned and (lambda tokens: self.run_tuned(tokens)),
+        )
 
     def graph(self, images: tf.Tensor) -> list[tf.Tensor]:
         return self.at_own_size(self.trunk.resized(images))
@@ -81,11 +84,9 @@ class JoinedExtractor(Extractor):
         return " ".join(names) if all(names) else ""
 
     def features(self, pixels: Pixels, cache: FeatureCache) -> Floats:
-        def compute(rows: Pixels) -> Floats:
-            return np.hstack([branch.features(rows, cache) for branch in self.branches])
-
+        readers = [branch.reader for branch in self.branches]
         # Under the name that the saved model has too.
-        return cache.through(self.identity, compute, pixels)
+        return cache.through(self.identity, lambda rows: read_all(readers, rows, cache), pixels)
 
     def trace(self) -> Traced:
         def extract(images: tf.Tensor) -> tf.Tensor:

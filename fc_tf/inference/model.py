@@ -6,7 +6,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from fc_tf.data.sources.arrays import Images, list_images
 from fc_tf.inference import familiarity, storage
 from fc_tf.inference.card import Card, Label
 from fc_tf.inference.embed import Embedded, embed_all, embed_chunks
+from fc_tf.inference.engines.fast import on_engine
 from fc_tf.inference.exemplars import Exemplars
 from fc_tf.inference.extractor import Extractor
 from fc_tf.inference.feature_cache import FeatureCache, Floats
@@ -144,6 +145,10 @@ class Model:
         with guest(), Output.model_folder(path, overwrite).writing() as folder:
             storage.write(self, folder)
 
+    def on_engine(self, engine: str) -> "Model":
+        extractor = on_engine(self.extractor, self.card.blocks, engine, self.cache)
+        return replace(self, extractor=extractor)
+
     def require_head(self, name: str = "the model") -> Head:
         if self.head is None:
             raise UserError(
@@ -197,11 +202,12 @@ class Model:
             self.save(Path(folder, "model"))
             for path in Path(folder, "model").rglob("*"):
                 archive.write(path, path.relative_to(Path(folder, "model")))
-        return unpickle, (packed.getvalue(), str(self.cache.root))
+        return unpickle, (packed.getvalue(), str(self.cache.root), self.extractor.engine)
 
 
-def unpickle(packed: bytes, cache_root: str) -> Model:
+def unpickle(packed: bytes, cache_root: str, engine: str) -> Model:
     """Stored pickles name this function, so it stays here."""
     with guest(), tempfile.TemporaryDirectory() as folder:
         zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
-        return storage.read(Path(folder), FeatureCache(Path(cache_root)), at_once=True)
+        model = storage.read(Path(folder), FeatureCache(Path(cache_root)), at_once=True)
+        return model.on_engine(engine)

@@ -55,10 +55,10 @@ def test_a_damaged_cache_is_made_again(tmp_path, tree, configure, suffix):
 
 
 def test_an_interrupted_build_leaves_nothing(tmp_path, tree, configure, monkeypatch):
-    def interrupt(pixels):
+    def interrupt(pixels, size):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cache, "resizer", lambda size: interrupt)
+    monkeypatch.setattr(cache, "squash", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load_targets(configure(tree("a/x")))
     assert not list((tmp_path / "cache").rglob("*.npy"))
@@ -74,7 +74,6 @@ def test_builders_that_start_together_build_once(tree, configure, decoded):
 
 def test_building_holds_only_a_few_images(tree, configure):
     config = configure(tree("a/x", count=600), image_size=128)
-    images.resizer(128)
     tracemalloc.start()
     (target,) = load_targets(config)
     _, peak = tracemalloc.get_traced_memory()

@@ -23,6 +23,8 @@ from fc_tf.data.labelled import Row
 from fc_tf.data.preprocess import Preprocess
 from fc_tf.inference.card import Card
 from fc_tf.inference.embed import Embedded, embed_all, embed_chunks
+from fc_tf.inference.engines import fast
+from fc_tf.inference.engines.choice import FLOAT32, choose
 from fc_tf.inference.exemplars import Exemplars, evenly
 from fc_tf.inference.extractor import pretrained
 from fc_tf.inference.feature_cache import Floats
@@ -30,7 +32,8 @@ from fc_tf.inference.head import Array, LinearHead, side_by_side, unit
 from fc_tf.inference.joined import Branch, JoinedExtractor
 from fc_tf.inference.linear import HeadSettings, fit_head
 from fc_tf.inference.model import Model
-from fc_tf.inference.trunk import VIEWS, Trunk, tokens_of
+from fc_tf.inference.trunk import Trunk
+from fc_tf.inference.views import VIEWS, Reader, tokens_of
 from fc_tf.models.backbones.build import BackboneSettings
 
 RIDGE = HeadSettings("ridge", penalty=1.0)
@@ -50,6 +53,7 @@ class Blend(Recipe):
             Trunk(pretrained(BackboneSettings(name, size)))
             for name, size in self.budget.backbones.items()
         ]
+        self.readers = [self._reader(Branch(trunk)) for trunk in self.trunks]
         self.preprocess = Preprocess(max(self.budget.backbones.values()))
         self.tunes, self.trust = False, 0.0
         self.prior: Floats | None = None
@@ -68,10 +72,10 @@ class Blend(Recipe):
         return embed_all(self._frozen, self.preprocess, images)
 
     def first_head(self, sample: Sample) -> FitHead:
-        reader = self.trunks[0]
-        self.prior = names.name_features(sample.classes, reader.settings, self.cache)
+        first = self.trunks[0]
+        self.prior = names.name_features(sample.classes, first.settings, self.cache)
         if self.prior is not None:
-            self.trust = names.trust(self.prior, sample.features[:, : reader.width], sample.labels)
+            self.trust = names.trust(self.prior, sample.features[:, : first.width], sample.labels)
         return lambda kept: self._blended(self._ridges(sample, kept))
 
     def finish(self, sample: Sample, first_head: FitHead) -> Model:
@@ -85,7 +89,10 @@ class Blend(Recipe):
             members += ridges[own]
             features += views[own]
             if self.tunes:
-                tokens, labels = self._tokens(trunk, sample, some), sample.labels[some]
+                tokens, labels = (
+                    self._tokens(self.readers[index], sample, some),
+                    sample.labels[some],
+                )
                 branches[-1], head = tune(trunk, tokens, views[own][0], labels, self.settings.seed)
                 members.append(head.scaled(1 / LOGITS_PER_SCORE))
                 features.append(unit(branches[-1].run_tuned(tokens)))
@@ -97,7 +104,7 @@ class Blend(Recipe):
             Card(blocks=extractor.blocks),
             Exemplars(np.hstack(features), sample.labels[some], sample.domains[some]),
             cache=self.cache,
-        )
+        ).on_engine(self.settings.engine)
 
     def describe(self) -> dict[str, str]:
         backbones = " and ".join(self.budget.backbones)
@@ -120,15 +127,17 @@ class Blend(Recipe):
     def _widths(self) -> list[int]:
         return [trunk.width for trunk in self.trunks for _ in VIEWS]
 
+    def _reader(self, branch: Branch) -> Reader:
+        engine = choose(self.settings.engine, branch.blocks)
+        if engine == FLOAT32:
+            return branch.reader
+        return fast.reader(branch.blocks, "", lambda: branch, engine, self.cache)
+
     def _frozen(self, pixels: Pixels, keep_prefix: bool = False) -> Floats:
-        return np.hstack(
-            [t.features(t.at_own_size(pixels), self.cache, keep_prefix) for t in self.trunks]
-        )
+        return np.hstack([one.features(pixels, self.cache, keep_prefix) for one in self.readers])
 
-    def _tokens(self, trunk: Trunk, sample: Sample, positions: Array) -> Array:
-        def extract(pixels: Pixels) -> Floats:
-            return trunk.prefix(trunk.at_own_size(pixels), self.cache, keep=True)
-
+    def _tokens(self, reader: Reader, sample: Sample, positions: Array) -> Array:
+        extract = partial(reader.prefix, cache=self.cache, keep=True)
         chunks = embed_chunks(extract, self.preprocess, sample.images(positions))
         return np.concatenate([tokens_of(chunk.features).astype(np.float16) for chunk in chunks])
 

@@ -29,7 +29,7 @@ class Probe(Recipe):
     def embed(self, rows: Sequence[Row]) -> Embedded:
         images = [row.image for row in rows]
         # A trained extractor keeps the pixels that it was trained on.
-        if isinstance(self.base.extractor, PretrainedExtractor) and not self.base.head:
+        if isinstance(self.base.extractor.exact, PretrainedExtractor) and not self.base.head:
             self.base = replace(self.base, preprocess=self.base.preprocess.fitted_to(images))
         return self.base.embedded(images)
 

@@ -53,9 +53,9 @@ def as_file(model: Any, cache_root: Path) -> str:
     return str(path)
 
 
-def find_again(name: str, cache_root: Path) -> Path | None:
+def find_again(name: str, cache_root: Path | None) -> Path | None:
     """A saved model keeps only the name of its backbone's file."""
-    places = Path(name), cache_root / "backbones" / name
+    places = [Path(name), *([cache_root / "backbones" / name] if cache_root else [])]
     return next((path for path in places if path.is_file()), None)
 
 

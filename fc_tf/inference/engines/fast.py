@@ -1,0 +1,121 @@
+"""Any extractor, run by LiteRT. Once it is converted, TensorFlow is not imported."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from fc_tf.core.errors import UserError
+from fc_tf.core.guest import load_tensorflow
+from fc_tf.data.images import Pixels
+from fc_tf.inference.card import Block
+from fc_tf.inference.engines.choice import AUTO, FLOAT32, INT8, choose
+from fc_tf.inference.engines.program import Program, Unconvertible
+from fc_tf.inference.extractor import Extractor
+from fc_tf.inference.feature_cache import FeatureCache, Floats
+from fc_tf.inference.views import Reader, Run, read_all
+
+if TYPE_CHECKING:
+    from fc_tf.inference.as_keras import Source
+    from fc_tf.inference.forward import Traced
+    from fc_tf.inference.joined import Branch
+
+
+def on_engine(
+    extractor: Extractor, blocks: Sequence[Block], asked: str, cache: FeatureCache
+) -> Extractor:
+    engine = choose(asked, blocks)
+    if engine == FLOAT32:
+        return extractor.exact
+    return FastExtractor(extractor.exact, blocks, engine, cache, may_give_up=asked in ("", AUTO))
+
+
+class FastExtractor(Extractor):
+    def __init__(
+        self,
+        exact: Extractor,
+        blocks: Sequence[Block],
+        engine: str,
+        cache: FeatureCache,
+        may_give_up: bool,
+    ) -> None:
+        self._exact, self._blocks, self.engine = exact, blocks, engine
+        self._cache, self._may_give_up = cache, may_give_up
+
+    @property
+    def exact(self) -> Extractor:
+        return self._exact
+
+    @property
+    def identity(self) -> str:
+        return self._exact.identity
+
+    def trace(self) -> "Traced":
+        return self._exact.traced
+
+    def features(self, pixels: Pixels, cache: FeatureCache) -> Floats:
+        if self.engine == FLOAT32:
+            return self._exact.features(pixels, cache)
+        try:
+            return cache.through(self._name, self._run, pixels)
+        except Unconvertible:
+            if not self._may_give_up:
+                raise UserError("LiteRT cannot run this model; use --engine=float32") from None
+            self.engine = FLOAT32
+            return self._exact.features(pixels, cache)
+
+    @property
+    def _name(self) -> str:
+        return self.identity and f"{self.engine} {self.identity}"
+
+    @cached_property
+    def _run(self) -> Run:
+        if len(self._blocks) <= 1:
+            int8 = self.engine == INT8
+            return Program(self._name, lambda: _convert().whole(self._source, int8), self._cache)
+        groups = itertools.groupby(self._blocks, lambda block: (block.backbone, block.image_size))
+        readers = [self._reader(index, list(own)) for index, (_, own) in enumerate(groups)]
+        return lambda pixels: read_all(readers, pixels, self._cache)
+
+    def _reader(self, index: int, blocks: Sequence[Block]) -> Reader:
+        def branch() -> "Branch":
+            return self._source.extractor.branches[index]
+
+        tuned = self.identity and f"{self.identity} {index}"
+        return reader(blocks, tuned, branch, self.engine, self._cache)
+
+    @cached_property
+    def _source(self) -> "Source":
+        load_tensorflow()
+        from fc_tf.inference.as_keras import Source
+
+        return Source(self._exact, self._blocks, self._cache.root)
+
+
+def reader(
+    blocks: Sequence[Block],
+    tuned_name: str,
+    branch: Callable[[], "Branch"],
+    engine: str,
+    cache: FeatureCache,
+) -> Reader:
+    """The branch in three programs, so that every model on one trunk shares the large one."""
+    size, revision = blocks[0].image_size, blocks[0].revision
+    name = revision and f"{engine} {revision}/{size}/views"
+
+    def program(owner: str, part: str, *options: bool) -> Program:
+        def convert() -> bytes:
+            return bytes(getattr(_convert(), part)(branch(), *options))
+
+        return Program(owner and f"{owner} {part}", convert, cache)
+
+    tuned = program(tuned_name, "tuned") if blocks[-1].view == "tuned" else None
+    return Reader(name, size, program(name, "lower", engine == INT8), program(name, "last"), tuned)
+
+
+def _convert() -> ModuleType:
+    load_tensorflow()
+    from fc_tf.inference.engines import convert
+
+    return convert
