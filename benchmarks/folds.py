@@ -1,7 +1,8 @@
 """The folds of a folder of sets, <set>/<domain>/<class>/<image>, and `fit`'s model for each."""
 
 import pickle
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 import fc_tf
 from fc_tf.core.atomic import replacing
 from fc_tf.data.walk import find_images, subfolders
+from fc_tf.inference.embed import Embedded
 from fc_tf.inference.extractor import StoredExtractor
 from fc_tf.inference.model import Model
 
@@ -39,6 +41,26 @@ class Fold:
         return [paths[i] for i in np.random.default_rng(0).permutation(len(paths))[:STRANGERS]]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Remembering(Model):
+    """A model that has read some images already, and is shown no others."""
+
+    known: Embedded | None = None
+    rows: Mapping[Path, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model, images: Sequence[Path]) -> "Remembering":
+        rows = {path: row for row, path in enumerate(images)}
+        return cls(**vars(model), known=model.embedded(images), rows=rows)
+
+    def embedded(self, images: Sequence[Path]) -> Embedded:
+        rows = [self.rows[path] for path in images]
+        return Embedded(*(part[rows] for part in vars(self.known).values()))
+
+    def chunks(self, images: Sequence[Path]) -> Iterator[Embedded]:
+        yield self.embedded(images)
+
+
 def folds(sets: Path) -> list[Fold]:
     return [Fold(one, domain.name) for one in subfolders(sets) for domain in subfolders(one)]
 
@@ -46,13 +68,12 @@ def folds(sets: Path) -> list[Fold]:
 def fitted(fold: Fold, work: Path, budget: str = "default") -> Model:
     """It is fitted once, and kept without its network, which would take 500 MB a fold.
 
-    So it knows only the features of the fold's `images` and `strangers`, from the cache in `work`.
+    So it runs on LiteRT alone, from the conversions in the cache in `work`.
     """
     path = work / "folds" / budget / f"{fold.name}.pickle"
     if not path.exists():
         model = fc_tf.fit(fold.folder, target=fold.target, budget=budget, cache_dir=work / "cache")
-        model.embed(fold.images + fold.strangers)
         hollow = replace(model, extractor=StoredExtractor(path, model.extractor.identity), page="")
         with replacing(path) as scratch:
             scratch.write_bytes(pickle.dumps(vars(hollow)))
-    return Model(**pickle.loads(path.read_bytes()))
+    return Model(**pickle.loads(path.read_bytes())).on_engine("")

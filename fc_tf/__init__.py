@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 # makes convolutions up to several times faster.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else it takes all of a GPU's memory.
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 _HOMES = {

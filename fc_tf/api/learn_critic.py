@@ -1,7 +1,6 @@
 """Meta-training a critic on users' own data sets."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fc_tf.api.recipes.blend import Blend
 from fc_tf.api.sample import Sample
@@ -18,9 +17,8 @@ _MOST_IMAGES = 4000
 def collect(rows: Sequence[Row], settings: FitSettings, base: Model | None) -> Collection:
     """The features that `base` gives, or else the frozen ones of `fit --model=auto`."""
     if base is None:
-        blend = Blend(settings)
-        blend.budget = replace(blend.budget, tunes=False)
-        sample, widths = Sample.of(rows, blend.embed(rows)), tuple(blend._widths)
+        blend = Blend(settings, may_tune=False)
+        sample, widths = Sample.of(rows, blend.embed(rows)), tuple(blend.widths)
     else:
         sample = Sample.of(rows, base.embedded([row.image for row in rows]))
         widths = base.card.widths(sample.features.shape[1])

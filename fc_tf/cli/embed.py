@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fc_tf.api.load import find_model
-from fc_tf.cli.options import ModelOptions, input_images, require_some
+from fc_tf.cli.options import ModelOptions, input_images, name_engine, require_some
 from fc_tf.core.outputs import Output
 from fc_tf.core.settings import Settings, setting
 
@@ -29,4 +29,5 @@ def run(options: Options, settings: Settings) -> None:
     # Given a name instead of a file, NumPy would add .npz to it.
     with out.writing() as scratch, scratch.open("wb") as file:
         np.savez(file, format=FORMAT, features=embedded.features[embedded.readable], paths=readable)
+    name_engine(model)
     print(f"Wrote the features of {len(readable)} of {len(paths)} images to {options.out}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fc_tf.api.load import find_model, find_run
-from fc_tf.cli.options import ModelOptions
+from fc_tf.cli.options import ModelOptions, name_engine
 from fc_tf.core.config import DataConfig
 from fc_tf.core.errors import UserError
 from fc_tf.core.files import write_json
@@ -40,6 +40,7 @@ def run(options: Options, settings: Settings) -> None:
     targets = load_targets(config, model.preprocess)
     seen = trained_on(model, run, config, targets)
     result = evaluate(model, targets, options.probes, config.seed, seen)
+    name_engine(model)
     print(f"{options.model} at {config.image_size} px\n{table(result)}")
     if out:
         with out.writing() as scratch:

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from fc_tf.api.load import find_model
 from fc_tf.api.settings import MODELS
-from fc_tf.cli.options import ModelOptions
+from fc_tf.cli.options import ModelOptions, input_images
 from fc_tf.core.errors import UserError
 from fc_tf.core.outputs import CARD
 from fc_tf.core.paths import local_path
 from fc_tf.core.settings import Settings, setting
 from fc_tf.inference.deploy import Deployment
 from fc_tf.inference.export import FORMATS
+from fc_tf.models.backbones.build import BackboneSettings
 
 RUN_GROUPS = ()
 
@@ -20,16 +21,32 @@ class Options(ModelOptions):
     model: str = setting("", MODELS)
     format: str = setting("savedmodel", "what to write", choices=FORMATS)
     out: str = setting("", "the folder or file to write; by default `exported`, with any suffix")
-    int8: bool = setting(False, "for litert: 8-bit weights, a quarter of the size")
+    int8: bool = setting(False, "for litert: 8-bit weights, a third of the size")
+    student: str = setting(
+        "", "export a small network taught by the model", choices=("", "resnet18", "dinov2_small")
+    )
+    images: str = setting("", "what the student learns from, with or without labels")
+    student_size: int = setting(0, "the student's input side; 0 is its default", maximum=1024)
+    student_steps: int = setting(400, "the student's training steps, of 32 images")
 
 
 def run(options: Options, settings: Settings) -> None:
     if not options.model:
         raise UserError("--model is missing; name a folder that `fit` or `train` wrote")
+    if options.images and not options.student:
+        raise UserError("--images is for a student; add --student=resnet18, or leave it out")
     model = find_model(options)
     # An export has no report, so it must not replace the model that it is made from.
-    inputs = *options.files, local_path(options.model, "--model") / CARD
+    inputs = *options.files, options.images, local_path(options.model, "--model") / CARD
     chosen = {"int8": True} if options.int8 else {}
     deployment = Deployment(options.format, options.out, options.overwrite, inputs, **chosen)
+    if options.student:
+        from fc_tf.api.student import distil
+
+        model.require_head(options.model)
+        backbone = BackboneSettings.choose(options.student, options.student_size)
+        distilled = distil(model, input_images(options.images), backbone, options.student_steps)
+        print(distilled.cost)
+        model = distilled.student
     written = deployment.write(model)
     print(f"Wrote {' and '.join(map(str, written))}")

@@ -9,7 +9,7 @@ from fc_tf.api.fit import find_base, fit_labelled
 from fc_tf.api.sample import read_files
 from fc_tf.api.settings import AUTO, DEFAULT_BACKBONE, FitSettings
 from fc_tf.api.summary import summary
-from fc_tf.cli.options import in_columns
+from fc_tf.cli.options import in_columns, name_engine
 from fc_tf.core.outputs import Output
 from fc_tf.core.settings import Settings, setting
 from fc_tf.inference import storage
@@ -37,6 +37,7 @@ def run(options: Options, settings: Settings) -> None:
     with out.writing() as folder:
         storage.write(model, folder)
 
+    name_engine(model)
     report = model.report
     print(f"Fitted {len(model.classes)} classes to {report['images']} images, on {options.model}.")
     page = os.path.join(options.out, "report.html")

@@ -1,14 +1,20 @@
 """What the commands that take a model have in common."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fc_tf.api.settings import ModelSettings
 from fc_tf.core.errors import UserError
+from fc_tf.core.hardware import tensorflow_device
 from fc_tf.core.paths import local_path
 from fc_tf.core.settings import setting
 from fc_tf.data.walk import find_images
+from fc_tf.inference.engines.choice import FLOAT32
+from fc_tf.inference.model import Model
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,11 @@ def input_images(images: str) -> list[Path]:
 def require_some(readable: int, images: str) -> None:
     if not readable:
         raise UserError(f"none of the files in --images={images} could be read as an image")
+
+
+def name_engine(model: Model) -> None:
+    engine = model.extractor.engine
+    log.info("engine: %s, on %s", engine, tensorflow_device() if engine == FLOAT32 else "the CPU")
 
 
 def in_columns(rows: Sequence[tuple[str, str]]) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fc_tf.api.load import find_model
-from fc_tf.cli.options import ModelOptions, input_images, require_some
+from fc_tf.cli.options import ModelOptions, input_images, name_engine, require_some
 from fc_tf.core.outputs import Output
 from fc_tf.core.settings import Settings, setting
 from fc_tf.core.sheets import write_sheet
@@ -27,6 +27,7 @@ def run(options: Options, settings: Settings) -> None:
     require_some(len(table), options.images)
     with out.writing() as scratch:
         write_sheet(scratch, list(table), table.itertuples(index=False))
+    name_engine(model)
     counts = table["label"].value_counts().head(5).items()
     print(f"Wrote labels for {len(table)} of {len(paths)} images to {options.out}")
     print(f"Most common: {', '.join(f'{label} ({count})' for label, count in counts)}")

@@ -173,6 +173,10 @@ class MachineConfig:
     threads: int = setting(
         0, "CPU threads; 0 suits the cores and the model", maximum=1024, neutral=True
     )
+    xla: bool = setting(True, "whether XLA compiles the step on a single GPU", neutral=True)
+    deterministic: bool = setting(
+        False, "slower GPU kernels, whose results repeat bit for bit", neutral=True
+    )
     steps_per_call: int = setting(50, "steps in one compiled call", minimum=1, neutral=True)
 
 

@@ -140,9 +140,14 @@ def _reset_keras() -> None:
     if _thread.undo is None or _thread.seeds is not None:
         return
     import keras
+    import tensorflow as tf
     from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
 
     with _Process.lock:
+        # On a GPU it rounds float32 products to ten bits, which drowns the meta-loss.
+        if tf.config.experimental.tensor_float_32_execution_enabled():
+            _Process.undo.callback(tf.config.experimental.enable_tensor_float_32_execution, True)
+            tf.config.experimental.enable_tensor_float_32_execution(False)
         for name, default in _KERAS_DEFAULTS.items():
             theirs, change = getattr(keras.config, name)(), getattr(keras.config, f"set_{name}")
             if theirs != default:

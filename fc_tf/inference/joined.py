@@ -14,7 +14,7 @@ from fc_tf.inference.card import Block
 from fc_tf.inference.extractor import Extractor
 from fc_tf.inference.feature_cache import FeatureCache, Floats
 from fc_tf.inference.forward import Forward, Traced, variables_of
-from fc_tf.inference.trunk import Trunk
+from fc_tf.inference.trunk import Trunk, unit_length
 from fc_tf.inference.views import VIEWS, Reader, read_all, tokens_of, views_of
 
 
@@ -61,7 +61,7 @@ class Branch:
         blocks = [self.trunk.last_stage(tokens_of(prefix)), *ops.unstack(views_of(prefix), axis=1)]
         if self.tuned is not None:
             blocks.append(self.tuned(tokens_of(prefix)))
-        return [ops.normalize(block) for block in blocks]
+        return [unit_length(block) for block in blocks]
 
     @cached_property
     def run_tuned(self) -> Forward:

@@ -60,9 +60,14 @@ class Trunk:
         return Forward.of([self.last_stage])
 
 
+def unit_length(x: tf.Tensor) -> tf.Tensor:
+    """Keras's own would share a name with the backbone's `normalize`, which a model forbids."""
+    return x * ops.rsqrt(ops.maximum(ops.sum(ops.square(x), -1, keepdims=True), 1e-12))
+
+
 def _patches(tokens: tf.Tensor) -> tf.Tensor:
     """[N, side, side, width], each centred and of length 1: a few would else outweigh the rest."""
     _, count, width = tokens.shape
     side = math.isqrt(count)
     patches = ops.reshape(tokens[:, count - side * side :], [-1, side, side, width])
-    return ops.normalize(patches - ops.mean(patches, -1, keepdims=True))
+    return unit_length(patches - ops.mean(patches, -1, keepdims=True))

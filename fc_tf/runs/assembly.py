@@ -10,7 +10,7 @@ from fc_tf.models.backbones.base import Backbone
 from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.models.losses import make_loss
 from fc_tf.models.network import Network
-from fc_tf.training import devices, start
+from fc_tf.training import checkpoints, devices, start
 from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
 from fc_tf.training.prefix import PrefixSettings
@@ -53,6 +53,9 @@ def assemble(
     inputs = Inputs(benchmark, backbone, prefix_stages, config.part(PrefixSettings))
     if config.head_init == "fitted" and fresh and not has_heads:
         start.fit_heads(network, benchmark.sources, inputs.through(backbone.stages), config.seed)
+        # Each host's solver rounds in its own way, and averaged gradients would never mend that.
+        heads = network.heads.variables
+        checkpoints.restore(heads, [machine.gathered(variable.numpy())[0] for variable in heads])
     with seeded(method_seed(config)), machine.strategy.scope():
         method = method_class(network, benchmark.sources, config)
         engine = Engine(method, prefix_stages, machine, config.part(TrainingConfig), config.seed)

@@ -25,12 +25,12 @@ log = logging.getLogger(__name__)
 def run(
     config: RunConfig, search: SearchConfig, plan: Plan, folder: RunFolder, settings: Settings
 ) -> None:
-    set_up_machine(config)
+    machine = set_up_machine(config)
     benchmark = plan.load()
     sources = benchmark.sources
     if len(sources[0].classes) < 2:
         raise UserError(f"learn_loss needs two classes, and has only {sources[0].classes[0]}")
-    resume.begin(config, benchmark, folder, settings)
+    resume.begin(config, benchmark, machine, folder, settings)
     features_of = _pretrained_features(config, benchmark)
     coefficients, result = OuterLoop(sources, features_of, search, config.seed, folder).run()
     for warning in result["warnings"]:

@@ -13,6 +13,7 @@ from fc_tf.core.config import RunConfig
 from fc_tf.core.errors import RunFailed, UserError
 from fc_tf.core.files import write_json
 from fc_tf.core.guest import seeding_globals
+from fc_tf.core.hardware import tensorflow_device
 from fc_tf.core.run_folder import FORMAT, RunFolder
 from fc_tf.data.benchmark import Benchmark, Plan
 from fc_tf.evaluation.targets import project_target, remembering, score_target
@@ -24,7 +25,7 @@ from fc_tf.runs.assembly import assemble, method_seed, set_up_machine
 from fc_tf.runs.checks import check_replicas
 from fc_tf.runs.trained import as_model, card_of
 from fc_tf.training import board, start
-from fc_tf.training.devices import Machine
+from fc_tf.training.devices import Machine, deterministic
 from fc_tf.training.journal import Journal
 from fc_tf.training.records import Periods, Records
 from fc_tf.training.selection import Selector
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 def run(config: RunConfig, plan: Plan, folder: RunFolder, chief: bool) -> None:
-    machine = set_up_machine(config)
+    machine = set_up_machine(resume.with_first_precision(config, folder))
     check_replicas(config, machine.replicas)
     benchmark = plan.load()
     if config.needs_validation and not any(source.val for source in benchmark.sources):
@@ -42,12 +43,13 @@ def run(config: RunConfig, plan: Plan, folder: RunFolder, chief: bool) -> None:
             "the sources have too few images to hold any out; add some, raise --val_fraction, "
             "or use --selection=last without SWAD"
         )
-    resume.begin(config, benchmark, folder, config.flat() if chief else None)
+    resume.begin(config, benchmark, machine, folder, config.flat() if chief else None)
     if chief:
         log.info(
-            "training %s (%s, %d px, %s) on %s",
+            "training %s (%s, %d px, %s) on %s, using %s",
             *(config.method, config.backbone, config.image_size, machine.policy),
             ", ".join(plan.sources),
+            tensorflow_device(),
         )
     if config.needs_validation and 0 < config.steps <= config.eval_every:
         log.warning("validation has only the last step to choose from; lower --eval_every")
@@ -57,7 +59,7 @@ def run(config: RunConfig, plan: Plan, folder: RunFolder, chief: bool) -> None:
     # The built-in methods draw nothing from the global generators, but a user's own may.
     seeds = nullcontext() if config.method in METHODS else seeding_globals(method_seed(config))
     try:
-        with seeds:
+        with seeds, deterministic() if config.deterministic else nullcontext():
             _train(config, benchmark, machine, folder, chief, leaks)
     except (tf.errors.UnavailableError, tf.errors.AbortedError):
         raise RunFailed("a worker was lost; restart every worker to resume the run") from None
@@ -149,6 +151,7 @@ def _conclude(
             for s in benchmark.sources
         },
         "targets": targets,
+        "machine": records.engine.machine.description,
         "timing": {
             "step_ms": round(records.progress.step_ms, 3),
             "train_seconds": round(records.progress.seconds, 2),

@@ -1,9 +1,11 @@
 """What a run was trained from, told by content: provenance.json. Imports no TensorFlow."""
 
 import hashlib
+import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,8 @@ class Provenance:
     preprocess: Preprocess | None
     drawn_by_seed: bool
     """Whether each seed has other images, as in Rotated MNIST."""
+    machine: dict[str, str] = field(default_factory=dict)
+    """The device and the precision that `auto` became."""
 
     @classmethod
     def of(cls, config: RunConfig, benchmark: Benchmark) -> "Provenance":
@@ -66,6 +70,7 @@ class Provenance:
                 dict(content["files"]),
                 Preprocess.from_json(preprocess) if preprocess else None,
                 content["drawn_by_seed"],
+                {key: content["machine"][key] for key in ("device", "precision")},
             )
 
     def write(self, folder: RunFolder) -> None:
@@ -78,6 +83,7 @@ class Provenance:
             "files": self.files,
             "preprocess": self.preprocess.to_json() if self.preprocess else None,
             "drawn_by_seed": self.drawn_by_seed,
+            "machine": self.machine,
         }
         write_json(folder.provenance, content)
 
@@ -90,6 +96,12 @@ class Provenance:
     @property
     def trained_on(self) -> list[Fingerprint]:
         return [*self.sources.values(), *self.inherited]
+
+    @property
+    def digest(self) -> int:
+        """Of all that training reads."""
+        sources = {name: one.to_json() for name, one in self.sources.items()}
+        return zlib.crc32(json.dumps([sources, self.order, self.files]).encode())
 
     def changes_to_training(self, now: "Provenance") -> Iterator[str]:
         """Why `now` would not go on as this run began."""

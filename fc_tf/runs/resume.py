@@ -1,7 +1,8 @@
 """A run's data, checked against what its folder began with. Imports no TensorFlow by itself."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from fc_tf.core.config import RunConfig
 from fc_tf.core.errors import UserError
@@ -12,6 +13,9 @@ from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.preprocess import Preprocess
 from fc_tf.runs.provenance import Provenance, changed_domains
 from fc_tf.training import checkpoints
+
+if TYPE_CHECKING:
+    from fc_tf.training.devices import Machine
 
 _TRAINING_RESULT = "method", "seed", "steps", "sources", "targets"
 
@@ -24,14 +28,26 @@ def stored_preprocess(config: RunConfig, folder: RunFolder) -> Preprocess | None
     return stored.preprocess if stored else Preprocess.released(config.image_size)
 
 
+def with_first_precision(config: RunConfig, folder: RunFolder) -> RunConfig:
+    """A run keeps what `--precision=auto` first became, on whatever device it goes on."""
+    stored = Provenance.read(folder) if folder.checkpoint("latest").exists() else None
+    return replace(config, precision=stored.machine["precision"]) if stored else config
+
+
 def begin(
-    config: RunConfig, benchmark: Benchmark, folder: RunFolder, settings: Settings | None
+    config: RunConfig,
+    benchmark: Benchmark,
+    machine: "Machine",
+    folder: RunFolder,
+    settings: Settings | None,
 ) -> None:
     """Refuses to resume from anything else than the run began with. Then records what it has.
 
     A worker that is not the chief gives no `settings`, and records nothing.
     """
-    now = Provenance.of(config, benchmark)
+    now = replace(Provenance.of(config, benchmark), machine=machine.description)
+    if len(set(machine.gathered(now.digest))) > 1:
+        raise UserError("the workers have different images or weights; give them all the same")
     if folder.checkpoint("latest").exists():
         stored = Provenance.read(folder)
         if stored:

@@ -31,7 +31,8 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
     >>> list(fc_tf.train(config)["targets"])
     ['M0']
     """
-    chief = find_cluster(config).is_chief
+    with guest():
+        chief = find_cluster(config).is_chief
     with guest(progress and chief):
         folder = run_folder(config)
         config = replace(config, run_dir=str(folder.path))

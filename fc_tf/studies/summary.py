@@ -74,7 +74,13 @@ def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary
 def _warnings(runs: list[Finished]) -> list[str]:
     """Every run's first, then every run's second: a run lists the gravest first."""
     by_place = itertools.zip_longest(*(run.result.get("warnings", ()) for run in runs))
-    return list(dict.fromkeys(text for texts in by_place for text in texts if text))
+    warnings = list(dict.fromkeys(text for texts in by_place for text in texts if text))
+    # The precision is a setting that variants may differ in, unless it was left to the machine.
+    left = (run.result.get("machine") for run in runs if run.settings.get("precision") == "auto")
+    machines = sorted({"{precision} on a {device}".format(**one) for one in left if one})
+    if len(machines) > 1:
+        warnings.insert(0, f"the runs mix {' and '.join(machines)}, which may move their scores")
+    return warnings
 
 
 def _cells(runs: list[Finished], single_source: bool) -> dict[str, Cells]:

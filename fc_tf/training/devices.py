@@ -3,9 +3,13 @@
 import contextlib
 import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike, NDArray
 
 from fc_tf.core.config import MachineConfig
 from fc_tf.core.errors import UserError
@@ -17,22 +21,28 @@ class Machine:
     strategy: tf.distribute.Strategy
     policy: str
     gpu: bool
+    allows_xla: bool = True
 
     @property
     def xla(self) -> bool:
         """XLA is slower than oneDNN on a CPU, and cannot compile around collectives."""
-        return self.gpu and self.replicas == 1
+        return self.allows_xla and self.gpu and self.replicas == 1
 
     @property
     def replicas(self) -> int:
         return int(self.strategy.num_replicas_in_sync)
 
-    def highest(self, value: int) -> int:
-        """The highest of the values that the workers pass; all must call it together."""
+    @property
+    def description(self) -> dict[str, str]:
+        """What `auto` became, as runs record it."""
+        return {"device": "GPU" if self.gpu else "CPU", "precision": self.policy}
+
+    def gathered(self, value: ArrayLike) -> NDArray[Any]:
+        """The values that the workers pass, stacked, the chief's first. All call it together."""
+        own = np.asarray(value)[None]
         if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
-            return value
-        local = self.strategy.run(lambda: tf.constant([value], tf.int64))
-        return int(self.strategy.gather(local, axis=0).numpy().max())
+            return own
+        return self.strategy.gather(self.strategy.run(lambda: tf.constant(own)), axis=0).numpy()
 
 
 def set_up(config: MachineConfig, small_ops: bool = False) -> Machine:
@@ -45,8 +55,6 @@ def set_up(config: MachineConfig, small_ops: bool = False) -> Machine:
             tf.config.threading.set_inter_op_parallelism_threads(config.threads)
         elif small_ops and not tf.config.threading.get_intra_op_parallelism_threads():
             tf.config.threading.set_intra_op_parallelism_threads(max(1, (os.cpu_count() or 1) // 2))
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
         if config.cpu_devices > 1:
             parts = [tf.config.LogicalDeviceConfiguration()] * config.cpu_devices
             (cpu,) = tf.config.list_physical_devices("CPU")
@@ -55,7 +63,20 @@ def set_up(config: MachineConfig, small_ops: bool = False) -> Machine:
         gpus = []
     strategy = _strategy(config, len(gpus))
     policy = _best_policy(gpus) if config.precision == "auto" else config.precision
-    return Machine(strategy, policy, gpu=bool(gpus))
+    return Machine(strategy, policy, bool(gpus), config.xla)
+
+
+@contextlib.contextmanager
+def deterministic() -> Iterator[None]:
+    from tensorflow.python.framework import config  # The public interface cannot undo it.
+
+    was_on = config.is_op_determinism_enabled()
+    config.enable_op_determinism()
+    try:
+        yield
+    finally:
+        if not was_on:
+            config.disable_op_determinism()
 
 
 def _strategy(config: MachineConfig, gpus: int) -> tf.distribute.Strategy:

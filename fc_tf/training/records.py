@@ -94,6 +94,5 @@ class Records:
                 self.selector.restore(content["selector"])
                 for name, variables in self.engine.variables.items():
                     checkpoints.restore(variables, content["variables"][name])
-        highest = self.engine.machine.highest
-        if highest(self.progress.step) != -highest(-self.progress.step):
+        if len(set(self.engine.machine.gathered(self.progress.step))) > 1:
             raise UserError(f"the workers see different checkpoints; share {self.folder.path}")

@@ -111,7 +111,7 @@ class Trainer:
                 raise Interrupted(f"saved step {progress.step}; the same command resumes the run")
 
     def _is_stopping(self) -> bool:
-        return bool(self.engine.machine.highest(self._stop.is_set()))
+        return bool(self.engine.machine.gathered(int(self._stop.is_set())).any())
 
     def _call(self, step: Step, batches: tf.data.Iterator, count: int) -> None:
         progress = self.progress

@@ -11,7 +11,7 @@ import fc_tf
 from fc_tf.api.recipes import blend, names, tuning
 from fc_tf.api.recipes.budgets import BUDGETS, Budget
 from fc_tf.cli import execute
-from fc_tf.inference.forward import Forward
+from fc_tf.inference.engines.program import Program
 
 
 @pytest.fixture
@@ -44,6 +44,9 @@ def test_the_default_goes_from_folders_to_an_export(tmp_path, paint, monkeypatch
     serve = tf.saved_model.load("model").signatures["serve_bytes"]
     served = serve(image_bytes=tf.constant([path.read_bytes()]))
     assert served["label"].numpy().tolist() == [b"red"]
+    assert execute(["predict", "--model=model", "--images=photos/street/red"]) == 0
+    assert "engine: int8" in capsys.readouterr().err
+    assert ",red," in (tmp_path / "predictions.csv").read_text()
 
 
 def test_tuning_moves_a_copy_and_leaves_the_backbone(small, tmp_path):
@@ -60,8 +63,8 @@ def test_tuning_moves_a_copy_and_leaves_the_backbone(small, tmp_path):
 def test_a_corrected_label_and_an_added_class_run_only_the_new_images(small, tmp_path, monkeypatch):
     images, labels = stripes(12)
     fc_tf.fit(images[:10], labels[:10], budget="quick", cache_dir=tmp_path)
-    rows, run = [], Forward.__call__
-    monkeypatch.setattr(Forward, "__call__", lambda self, x: rows.append(len(x)) or run(self, x))
+    rows, run = [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda self, x: rows.append(len(x)) or run(self, x))
     fc_tf.fit(images, [1, *labels[1:10], 2, 2], budget="quick", cache_dir=tmp_path)
     assert set(rows) == {2}
 

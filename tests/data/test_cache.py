@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from fc_tf.core.errors import RunFailed
 from fc_tf.data import cache, images, preprocess
+from fc_tf.data.decoding import formats
 from fc_tf.data.plan import load_targets, plan_benchmark
 
 
@@ -62,6 +64,17 @@ def test_an_interrupted_build_leaves_nothing(tmp_path, tree, configure, monkeypa
     with pytest.raises(KeyboardInterrupt):
         load_targets(configure(tree("a/x")))
     assert not list((tmp_path / "cache").rglob("*.npy"))
+
+
+def test_running_out_of_memory_marks_no_image_as_broken(tmp_path, tree, configure, monkeypatch):
+    def exhaust(stream):
+        raise MemoryError
+
+    config = configure(tree("a/x"))
+    with monkeypatch.context() as short, pytest.raises(RunFailed, match="out of memory"):
+        short.setattr(formats, "open_image", exhaust)
+        load_targets(config)
+    assert len(load_targets(config)[0].test) == 4
 
 
 def test_builders_that_start_together_build_once(tree, configure, decoded):

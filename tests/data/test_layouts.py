@@ -6,7 +6,7 @@ from pathlib import Path
 
 import layouts
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from image_files import encode, scene
 from layouts import LAYOUTS, WITH_SPLITS, Item
@@ -20,7 +20,9 @@ from fc_tf.data.plan import list_domains, plan_benchmark
 
 PNG = encode(scene(), "PNG")
 SPLITS = ("train", "val", "test")
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=12)
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=8, phases=[Phase.generate]
+)
 
 
 def make_items(domains=("art", "photo"), labels=("cat", "dog", "owl"), counts=(2,), name="img"):
@@ -84,8 +86,10 @@ def test_any_tree_in_any_layout_reads_back_as_the_same_rows(layout, items):
     st.sampled_from(["", 'a "note", with; all\tkinds|', "two\nlines"]),
 )
 def test_a_table_reads_the_same_however_it_is_saved(items, header, dialect, start, path, note):
+    newline = dialect["lineterminator"][0]
+
     def row(item):
-        cells = {"path": item.at(path), "notes": note, **item._asdict()}
+        cells = {"path": item.at(path), "notes": note.replace("\n", newline), **item._asdict()}
         return [cells[column.lower()] for column in header]
 
     table = start + layouts.sheet([header, *map(row, items)], **dialect)

@@ -26,14 +26,17 @@ def no_network(monkeypatch):
     assert not attempts
 
 
-def store(root, name, names, splits, config=None, version="1.0.0", shape=(16, 16, 3)):
-    """Every pixel of an image is ten times its label, plus ten."""
-    features = {"image": tfds.features.Image(shape=shape)}
+def store(root, name, names, splits, config=None, version="1.0.0", shape=(16, 16, 3), image=None):
+    """Unless it is given, every pixel of an image is ten times its label, plus ten."""
+
+    def pixels(label):
+        return np.full(shape, 10 * label + 10, np.uint8) if image is None else image
+
+    features = {"image": tfds.features.Image(shape=pixels(0).shape, dtype=pixels(0).dtype.type)}
     features["label"] = tfds.features.ClassLabel(names=names)
     records = {
         split: [
-            (index, {"image": np.full(shape, 10 * label + 10, np.uint8), "label": label})
-            for index, label in enumerate(labels)
+            (index, {"image": pixels(label), "label": label}) for index, label in enumerate(labels)
         ]
         for split, labels in splits.items()
     }
@@ -98,6 +101,25 @@ def test_decathlon_from_the_tfds_builder(tmp_path, configure):
     benchmark = plan_benchmark(config).load()
     assert benchmark.head_classes == (("50000001", "50000002"), ("80000001", "80000002"))
     assert benchmark.targets[0].probe_test.labels.tolist() == [1]
+
+
+def test_numbered_classes_warn_and_can_be_named(tmp_path, configure):
+    for name in ("birds", "cars"):
+        store(tmp_path / "tfds", name, ["0", "1"], {"train": [0, 1]})
+    unnamed = plan_benchmark(configure(tmp_path / "tfds", dataset="tfds")).load()
+    assert any("birds only numbers its classes" in text for text in unnamed.warnings)
+    (names := tmp_path / "names.json").write_text('{"birds": ["a", "b"], "cars": ["c", "d"]}')
+    named = plan_benchmark(configure(tmp_path / "tfds", dataset="tfds", class_names=names)).load()
+    assert named.head_classes == (("a", "b"), ("c", "d"))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("depth", np.float32), ("emnist", np.uint8)])
+def test_floats_are_decoded_and_emnist_is_turned_upright(tmp_path, configure, name, dtype):
+    ramp = np.broadcast_to(np.arange(0, 256, 17, dtype=dtype)[:, None], (16, 16, 1))
+    stored = ramp.swapaxes(0, 1) if name == "emnist" else ramp
+    store(tmp_path / "tfds", name, ["a", "b"], {"train": [0, 1]}, image=stored.copy())
+    (target,) = load_targets(configure(tmp_path / "tfds", dataset="tfds"))
+    np.testing.assert_allclose(target.test.read()[0, ..., :1], ramp, atol=1)
 
 
 def test_mnist_digits(tmp_path, configure):

@@ -75,7 +75,7 @@ def test_restarting_after_a_worker_is_killed_resumes_the_run(start_workers, tmp_
     from fc_tf.cli import execute
 
     flags = ["--steps=200", "--checkpoint_every=10", "--batch_size=4", "--meta_batch_size=4"]
-    flags += ["--optimizer=sgd", "--probes=none", "--image_size=16"]
+    flags += ["--optimizer=sgd", "--probes=none", "--image_size=16", "--head_init=fitted"]
     folder, alone = RunFolder(tmp_path / "run"), RunFolder(tmp_path / "alone")
     command = [sys.executable, TESTS.parent / "main.py", *flags, f"--run_dir={folder.path}"]
     chief, other = start_workers(lambda _: command)

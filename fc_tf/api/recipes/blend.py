@@ -47,7 +47,7 @@ class Blend(Recipe):
     temperatures = 1, 100
     usual_temperature = LOGITS_PER_SCORE
 
-    def __init__(self, settings: FitSettings) -> None:
+    def __init__(self, settings: FitSettings, may_tune: bool = True) -> None:
         self.settings, self.cache, self.budget = settings, settings.cache, BUDGETS[settings.budget]
         self.trunks = [
             Trunk(pretrained(BackboneSettings(name, size)))
@@ -55,14 +55,14 @@ class Blend(Recipe):
         ]
         self.readers = [self._reader(Branch(trunk)) for trunk in self.trunks]
         self.preprocess = Preprocess(max(self.budget.backbones.values()))
-        self.tunes, self.trust = False, 0.0
+        self.tunes, self.trust = may_tune and self.budget.tunes, 0.0
         self.prior: Floats | None = None
 
     def embed(self, rows: Sequence[Row]) -> Embedded:
         images = [row.image for row in rows]
         self.preprocess = self.preprocess.fitted_to(images)
         classes, labels = numbered([row.label for row in rows])
-        self.tunes = self.budget.tunes and len(classes) <= MOST_TUNING_IMAGES
+        self.tunes &= len(classes) <= MOST_TUNING_IMAGES
         if self.tunes:
             some = evenly(labels, numbered([row.domain for row in rows])[1], MOST_TUNING_IMAGES)
             keeping = partial(self._frozen, keep_prefix=True)
@@ -81,7 +81,7 @@ class Blend(Recipe):
     def finish(self, sample: Sample, first_head: FitHead) -> Model:
         ridges = self._ridges(sample, np.ones(len(sample.labels), bool))
         some = evenly(sample.labels, sample.domains, MOST_TUNING_IMAGES)
-        views = np.split(sample.features[some], np.cumsum(self._widths)[:-1], axis=1)
+        views = np.split(sample.features[some], np.cumsum(self.widths)[:-1], axis=1)
         branches, members, features = [], [], []
         for index, trunk in enumerate(self.trunks):
             own = slice(index * len(VIEWS), (index + 1) * len(VIEWS))
@@ -124,7 +124,7 @@ class Blend(Recipe):
         }
 
     @property
-    def _widths(self) -> list[int]:
+    def widths(self) -> list[int]:
         return [trunk.width for trunk in self.trunks for _ in VIEWS]
 
     def _reader(self, branch: Branch) -> Reader:
@@ -142,7 +142,7 @@ class Blend(Recipe):
         return np.concatenate([tokens_of(chunk.features).astype(np.float16) for chunk in chunks])
 
     def _ridges(self, sample: Sample, kept: Array) -> list[LinearHead]:
-        views = np.split(sample.features, np.cumsum(self._widths)[:-1], axis=1)
+        views = np.split(sample.features, np.cumsum(self.widths)[:-1], axis=1)
         return [
             fit_head(view[kept], sample.labels[kept], len(sample.classes), RIDGE)
             for view in progress_bar(views, "fitting")

@@ -14,6 +14,8 @@ from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.models.backbones.text_tower import TextTower
 
 _PROMPTS = ("this is a photo of {}.", "{}", "an image of a {}.")
+_MANY_CLASSES = 100
+"""With more, one prompt must do: three cost as much as an image."""
 _FULL_TRUST_FROM = 0.5
 _CHUNK = 96
 _MOST_COSINES = 2 * 10**7
@@ -36,10 +38,11 @@ def name_features(
         built, forward = tower()
         return forward(built.inputs(texts.tolist()))
 
-    texts = np.array([prompt.format(name) for name in names for prompt in _PROMPTS])
+    prompts = _PROMPTS if len(names) <= _MANY_CLASSES else _PROMPTS[:1]
+    texts = np.array([prompt.format(name) for name in names for prompt in prompts])
     chunks = np.split(texts, range(_CHUNK, len(texts), _CHUNK))
     features = [cache.through(f"{backbone.revision}/text", encode, chunk) for chunk in chunks]
-    return unit(unit(np.concatenate(features)).reshape(len(names), len(_PROMPTS), -1).mean(axis=1))
+    return unit(unit(np.concatenate(features)).reshape(len(names), len(prompts), -1).mean(axis=1))
 
 
 def trust(names: Array, features: Array, labels: Array) -> float:

@@ -39,7 +39,7 @@ def tune(
     identity = in_series(tokens.shape[1:], keras.layers.Identity())
     unit_length = in_series(outputs.shape[1:], keras.layers.UnitNormalization())
 
-    rows = _balanced(labels)
+    rows = balanced(labels)
     split = Split(tokens, rows, labels[rows].astype(np.int32))
     pooled = Source("sources", tuple(map(str, range(classes))), split)
     kernel, bias = train_in_memory(
@@ -51,8 +51,8 @@ def tune(
     return Branch(trunk, stage), LinearHead(np.zeros(len(kernel)), kernel, bias)
 
 
-def _balanced(labels: Array) -> Array:
+def balanced(labels: Array) -> Array:
     """Positions, repeated until every class has as many as the largest."""
     counts = np.bincount(labels)
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
-    return np.concatenate([np.resize(own, counts.max()) for own in members])
+    return np.concatenate([np.resize(own, counts.max()) for own in members if len(own)])

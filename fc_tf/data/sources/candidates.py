@@ -12,6 +12,7 @@ from fc_tf.data.walk import BINARY_TABLE_SUFFIXES, Folder
 _MOST_TABLES = 100
 """A folder with more has one for each image: captions or boxes."""
 _TABLE_DEPTH = 3
+_SEPARATORS = ',;\t|"'
 _PEEK_BYTES = 2**18
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[/\\])+")
 _OWN_OUTPUTS = ("path,domain,split,label,problem", "path,label,probability")
@@ -35,8 +36,7 @@ def find_candidates(root: Folder) -> Iterator[Candidate]:
         home = _home(folder, root)
         index = index_by_name(home.all_images())
         for file in folder.tables:
-            # A competition's sample submission has made-up labels.
-            if "submission" not in file.name.lower() and (mentioned := mentioned_in(file, index)):
+            if not _is_submission(file) and (mentioned := mentioned_in(file, index)):
                 yield Candidate(file, home, mentioned)
 
 
@@ -46,9 +46,14 @@ def unread_tables(root: Folder, candidates: Sequence[Candidate]) -> str:
     for file in sorted(files - {candidate.file for candidate in candidates}):
         if file.suffix.lower() in BINARY_TABLE_SUFFIXES:
             return f"{file} cannot be read; if it holds the labels, save it as CSV"
-        if file.suffix.lower() != ".txt":
+        if file.suffix.lower() != ".txt" and not _is_submission(file):
             return f"{file} names too few of the images; if it holds the labels, correct its paths"
     return ""
+
+
+def _is_submission(file: Path) -> bool:
+    """A competition's sample of one has made-up labels."""
+    return "submission" in file.name.lower()
 
 
 def _with_tables(root: Folder) -> Iterator[Folder]:
@@ -94,6 +99,7 @@ def mentioned_in(file: Path, index: Mapping[str, list[str]]) -> set[str]:
 
 
 def _names_in(line: str) -> set[str]:
-    cells = [cell.strip() for cell in re.split(r'[,;\t|"]', line)]
-    cells += [*line.split(), line.strip().rpartition(" ")[0]]
+    """A name may hold any separator but its file's own, and between quotes that one too."""
+    cells = {cell.strip() for mark in _SEPARATORS for cell in line.split(mark)}
+    cells |= {*line.split(), line.strip().rpartition(" ")[0]}
     return {name_of(path) for cell in cells if cell for path in readings(cell)}

@@ -78,7 +78,7 @@ def descend(weights: Weights, scene: Scene) -> Change:
     """Mirror descent on the batch's predictions, and then the head that gives them."""
     start = logits = tf.exp(weights["log_sharpness"]) * scene.scores
     for rate in tf.unstack(tf.exp(weights["log_rates"]), STEPS):
-        probabilities = _probabilities(scene, logits)
+        probabilities = with_labels(scene, logits)
         with tf.GradientTape() as tape:
             tape.watch(probabilities)
             cost = loss(weights, scene, probabilities)
@@ -87,7 +87,7 @@ def descend(weights: Weights, scene: Scene) -> Change:
 
     kept, of_probabilities, of_logits = tf.unstack(weights["head"], 3)
     relative = logits - tf.reduce_mean(logits, axis=1, keepdims=True)
-    wanted = 5 * of_probabilities * _probabilities(scene, logits) + of_logits * relative
+    wanted = 5 * of_probabilities * with_labels(scene, logits) + of_logits * relative
     return Change(kept, *_ridge(weights, scene, wanted - kept * scene.scores))
 
 
@@ -95,7 +95,8 @@ def _activation(inputs: tf.Tensor) -> tf.Tensor:
     return tf.tanh(inputs)
 
 
-def _probabilities(scene: Scene, logits: tf.Tensor) -> tf.Tensor:
+def with_labels(scene: Scene, logits: tf.Tensor) -> tf.Tensor:
+    """The probabilities, which are certain for an image that has a label."""
     is_free = 1 - tf.reduce_sum(scene.labels, axis=1, keepdims=True)
     return scene.labels + is_free * tf.nn.softmax(logits)
 

@@ -1,10 +1,10 @@
 """`--engine`. Imports neither TensorFlow nor LiteRT."""
 
 import importlib.util
-import os
 from collections.abc import Sequence
 
 from fc_tf.core.errors import UserError
+from fc_tf.core.hardware import has_cuda, has_gpu
 from fc_tf.inference.card import Block
 from fc_tf.models.backbones import own
 from fc_tf.models.backbones.catalog import find_backbone
@@ -22,7 +22,7 @@ def choose(asked: str, blocks: Sequence[Block]) -> str:
         return FLOAT32
     has_litert = importlib.util.find_spec("ai_edge_litert") is not None
     if asked in ("", AUTO):
-        if not has_litert or _has_gpu():
+        if not has_litert or (has_gpu() and has_cuda()):
             return FLOAT32
         return INT8 if are_transformers(blocks) else LITERT
     if asked != FLOAT32 and not has_litert:
@@ -40,10 +40,3 @@ def are_transformers(blocks: Sequence[Block]) -> bool:
         return all(isinstance(find_backbone(name).shape, VitShape) for name in names)
     except UserError:  # A saved model must run where its checkpoint's config cannot be had.
         return False
-
-
-def _has_gpu() -> bool:
-    """Whether TensorFlow would find one. To ask it takes seconds."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    has_cuda = importlib.util.find_spec("nvidia") is not None
-    return has_cuda and not is_hidden and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))

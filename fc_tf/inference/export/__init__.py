@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from fc_tf.inference.model import Model
 
 FORMATS = tuple(module.name for module in pkgutil.iter_modules(__path__))
-# Relative. A GPU rounds products to ten bits, and differently once kernels are fused.
-TOLERANCE = 5e-3
+# Relative. Kernels round differently once they are fused.
+TOLERANCE = 1e-3
 
 
 def find_format(format: str) -> ModuleType:
