@@ -43,7 +43,7 @@ def reported(model: Model, evidence: Evidence, base: Model | None) -> Model:
 
     sources = _sources(sample, evidence.by_source)
     held_out = [one["held_out_accuracy"] for one in sources.values() if "held_out_accuracy" in one]
-    findings = {
+    findings: dict[str, Any] = {
         "recipe": evidence.recipe,
         "engine": model.extractor.engine,
         "layout": evidence.labelled.layout,

@@ -37,7 +37,7 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError("--images is for a student; add --student=resnet18, or leave it out")
     model = find_model(options)
     # An export has no report, so it must not replace the model that it is made from.
-    inputs = *options.files, options.images, local_path(options.model, "--model") / CARD
+    inputs = *options.files, options.images, str(local_path(options.model, "--model") / CARD)
     chosen = {"int8": True} if options.int8 else {}
     deployment = Deployment(options.format, options.out, options.overwrite, inputs, **chosen)
     if options.student:

@@ -67,7 +67,7 @@ class Model:
     @property
     def report(self) -> dict[str, Any]:
         """report.json: `classes`, `expected_accuracy`, the held-out `targets`' scores, and more."""
-        report = {"classes": self.classes, "expected_accuracy": None, "targets": {}}
+        report: dict[str, Any] = {"classes": self.classes, "expected_accuracy": None, "targets": {}}
         report |= {**self.card.scores, **self.findings}
         return copy.deepcopy({"format": storage.REPORT_FORMAT, **report})
 

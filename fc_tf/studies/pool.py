@@ -40,7 +40,8 @@ def _within(study: str, key: RunKey) -> RunKey:
 
 def _common_record(studies: Sequence[Results]) -> Study:
     """Refuses studies that chose their runs by other rules, or mean other methods by a name."""
-    records, rules = [], {}
+    records = []
+    rules: dict[str, Any] = {}
     for results in studies:
         if (study := results.study) is None:
             raise UserError(f"{results.folder} has no study.json; run its sweep command")

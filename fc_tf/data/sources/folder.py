@@ -110,7 +110,8 @@ def _choose(
     files: Sequence[LabelFile], labels: Mapping[str, str], config: DataConfig
 ) -> tuple[list[LabelFile], list[str]]:
     """The label files to go by, and warnings of whatever is then passed over."""
-    used, notes, labelled = [], [], set(labels)
+    notes: list[str] = []
+    used, labelled = [], set(labels)
     for file in sorted(files, key=lambda file: file.columns.is_guess):
         name, paths = file.table.file, {row.path for row in file.rows if os.path.exists(row.path)}
         is_in_folders = bool(paths) and paths <= labels.keys() and not config.label_column

@@ -60,7 +60,7 @@ class Pool:
         features = np.stack([rows[index] for index in kept])
         if not np.isfinite(features).all():
             raise UserError("the model's features are not finite; give another --model")
-        own = [given[index] if index < len(given) else None for index in kept]
+        own = [given[index] if index < len(given) else None for index in kept.tolist()]
         return cls([everything[i] for i in kept], kept - len(given), features, distinct, own)
 
     @property
@@ -146,7 +146,9 @@ def _taught(model: Model, pool: Pool) -> Model:
     positions = np.array([classes.index(name) for name in model.classes])
     classifier = classifier_of(model).with_classes(positions, len(classes))
     others = np.flatnonzero(~is_labelled)[:_MOST_CANDIDATES]
-    features, unlabelled = (np.float32(pool.features[rows]) for rows in (is_labelled, others))
+    features, unlabelled = (
+        pool.features[rows].astype(np.float32) for rows in (is_labelled, others)
+    )
     classifier = classifier.taught(features, pool.labels(wider)[is_labelled], unlabelled)
     return replace(wider, head=classifier.head, exemplars=classifier.exemplars)
 

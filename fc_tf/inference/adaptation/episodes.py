@@ -89,7 +89,7 @@ def draw_shift(collection: Collection, rng: np.random.Generator) -> Shift:
     views = [in_blocks(collection.features, collection.widths)[block] for block in blocks]
 
     pool = np.flatnonzero(is_source & (labels != STRANGER))
-    most = _MOST_SOURCE_IMAGES if rng.random() < 0.8 else len(classes) * rng.integers(2, 10)
+    most = _MOST_SOURCE_IMAGES if rng.random() < 0.8 else len(classes) * int(rng.integers(2, 10))
     some = pool[evenly(labels[pool], collection.domains[pool], most)]
     settings = _HEADS[len(blocks) == 1 and rng.random() < 0.7]
     head = side_by_side([fit_head(v[some], labels[some], len(classes), settings) for v in views])

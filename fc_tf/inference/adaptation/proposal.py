@@ -33,13 +33,14 @@ def propose(
     labelled = np.flatnonzero(labels != UNLABELLED)
     unlabelled = np.flatnonzero(kept & (labels == UNLABELLED))
     parts = np.array_split(unlabelled, -(-len(unlabelled) // BATCH))
-    rng, kernel, bias, seen = np.random.default_rng(0), 0, 0, []
+    rng, seen = np.random.default_rng(0), []
+    kernel, bias = np.zeros(classifier.head.kernel.shape), np.zeros(classifier.classes)
     for part in progress_bar(parts, "adapting"):
         rows = np.append(part, rng.permutation(labelled)[:_MOST_LABELLED])
         own = features[rows].astype(np.float32)
         batch = Batch.of(classifier, own, labels[rows])
         change = critic.descend(learned.weights, batch.scene)
-        head = batch.head(*map(np.asarray, change)).scaled(learned.temperature)
+        head = batch.head(*(tensor.numpy() for tensor in change)).scaled(learned.temperature)
         kernel, bias = kernel + head.kernel / len(parts), bias + head.bias / len(parts)
         seen.append(signs(batch.scene, head.logits(own)))
     return Proposal(
