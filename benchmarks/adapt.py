@@ -5,6 +5,7 @@
 The sets are dealt into three groups. Each group meets a critic that was trained, and rivals that
 were tuned, on the episodes of the other two. Every score is plain accuracy, from the adapted
 model's `predict`, averaged over draws, then a set's domains, then the sets. Run it again to resume.
+No two sets may share images.
 """
 
 import argparse
@@ -63,10 +64,10 @@ def simulated(folder: Path, options: argparse.Namespace) -> tuple[list[Episode],
             episodes.append(Episode.of(task))
             unlabelled += (is_unlabelled := all(task.given == UNLABELLED))
             if is_unlabelled and unlabelled % _TUNING_STRIDE == 0:
-                trials.append(dict(_trials(task, episodes[-1])))
-        return episodes, pd.DataFrame(trials).mean()
+                trials.append(pd.Series(dict(_trials(task, episodes[-1]))))
+        return episodes, pd.concat(trials, axis=1).mean(axis=1)
 
-    return kept(options.work / "episodes" / f"{folder.name}.pickle", make)
+    return kept(options.own / "episodes" / f"{folder.name}.pickle", make)
 
 
 def _trials(task: Task, episode: Episode) -> Iterator[tuple[tuple[str, str], float]]:
@@ -83,13 +84,13 @@ class Contenders:
     def __init__(self, group: int, sets: Sequence[Path], options: argparse.Namespace) -> None:
         others = [one for index, one in enumerate(sets) if index % GROUPS != group]
         episodes, trials = zip(*(simulated(one, options) for one in others), strict=True)
-        best = pd.concat(trials, axis=1).mean(axis=1).groupby(level=0).idxmax()
+        best = pd.concat(trials, axis=1).mean(axis=1).groupby(lambda key: key[0]).idxmax()
         self.rivals = {name: json.loads(settings) for name, settings in best}
 
         def train() -> Learned:
             return learn(episodes, options.steps, seed=0)
 
-        self.critic = options.work / "critics" / f"{group}.json"
+        self.critic = options.own / "critics" / f"{group}.json"
         kept(self.critic.with_suffix(".pickle"), train).save(self.critic)
         with adapt_weights.in_place_of_predictions():
             self.on_weights = kept(self.critic.with_suffix(".weights"), train)
@@ -185,6 +186,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--groups", default="0,1,2", help="to share the work among processes")
     options = parser.parse_args()
+    options.own = options.work / f"adapt_{options.shifts}_{options.steps}"
     logging.disable(logging.WARNING)
 
     every = folds(options.sets)
@@ -193,11 +195,12 @@ def main() -> None:
         contenders = Contenders(group, sets, options)
         tuned[group] = contenders.rivals
         for fold in (fold for fold in every if sets.index(fold.folder) % GROUPS == group):
-            path = options.work / "draws" / f"{fold.name}.pickle"
+            path = options.own / "draws" / f"{fold.name}.pickle"
             draws = kept(path, lambda: list(measure(fold, contenders, options.work)))  # noqa: B023
             rows += [{"set": fold.folder.name, "domain": fold.target, **draw} for draw in draws]
     summary = summarise(pd.DataFrame(rows))
-    write_json(options.work / "adapt.json", {"format": FORMAT, **summary, "rivals": tuned})
+    if len(tuned) == GROUPS:
+        write_json(options.work / "adapt.json", {"format": FORMAT, **summary, "rivals": tuned})
     print(pd.DataFrame(summary.pop("accuracy")).to_string(), *summary.items(), sep="\n")
 
 

@@ -5,7 +5,8 @@
 SETS holds <set>/<domain>/<class>/<image>. Each domain is held out in turn, and scored by balanced
 accuracy. Scores are averaged over a set's domains, and then over the sets. `shots_*` fit to five
 images a class of the domain, and score its others. The peer is called as `PEER SET --target
-DOMAIN`, and prints JSON with `balanced_accuracy`. Run it again to resume.
+DOMAIN`, and prints JSON with `balanced_accuracy`. Run it again to resume. The
+cache holds 10 GB, so give `best` a WORK of its own.
 """
 
 import argparse

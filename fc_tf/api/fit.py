@@ -67,10 +67,7 @@ def fit(
         given["engine"] = engine
         given["model"] = repr(model) if isinstance(model, Model) else name_of(model, cache_dir)
         settings = build(FitSettings, {k: v for k, v in given.items() if v is not None})
-        if isinstance(model, Model):
-            base: Model | None = model.on_engine(engine) if engine else model
-        else:
-            base = find_base(settings, at_once=True)
+        base = _given(model, settings) if isinstance(model, Model) else find_base(settings, True)
 
         inputs = [one for one in (data, images, data_dir) if one is not None]
         if len(inputs) != 1:
@@ -126,6 +123,13 @@ def fit_labelled(labelled: Labelled, settings: FitSettings, base: Model | None) 
     model = replace(model, head=head.scaled(temperature), card=card)
     evidence = findings.Evidence(labelled, roles, sample, by_image, by_source, description)
     return findings.reported(model, evidence, base)
+
+
+def _given(model: Model, settings: FitSettings) -> Model:
+    if settings.weights or settings.image_size or settings.budget != FitSettings.budget:
+        raise UserError("a Model is used as it is; leave out weights, image_size and budget")
+    model = replace(model, cache=settings.cache) if settings.cache_dir else model
+    return model.on_engine(settings.engine) if settings.engine else model
 
 
 def _recipe(settings: FitSettings, base: Model | None) -> "Recipe":

@@ -41,7 +41,7 @@ class Deployment:
                 f"--format={format} writes one file; give an --out that ends in {suffix}"
             )
         self.output = (Output.file if suffix else Output.model_folder)(path, overwrite, inputs)
-        self.labels = Output.file(path.with_suffix(LABELS), overwrite, inputs) if suffix else None
+        self.labels = Output.file(f"{path}{LABELS}", overwrite, inputs) if suffix else None
 
     def write(self, model: Model) -> list[Path]:
         """Returns what it wrote: a folder, or a file and its class names, one a line."""

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from fc_tf.core.errors import UserError
 
 FORMAT = 1
+"""Part of every key, so raise it when what an engine computes changes."""
 MOST_BYTES = 10 * 10**9
 _CHECKSUM = 4
 
@@ -108,9 +109,10 @@ def _content(row: Any) -> bytes:
 def _read(path: Path) -> bytes | None:
     try:
         stored = path.read_bytes()
-        os.utime(path)
     except OSError:
         return None
+    with contextlib.suppress(OSError):  # A cache that cannot be written can still be read.
+        os.utime(path)
     content, checksum = stored[:-_CHECKSUM], stored[-_CHECKSUM:]
     return content if checksum == _checksum(content) else None
 

@@ -23,6 +23,7 @@ from fc_tf.data.sources.arrays import Images, list_images
 from fc_tf.inference import familiarity, storage
 from fc_tf.inference.card import Card, Label
 from fc_tf.inference.embed import Embedded, embed_all, embed_chunks
+from fc_tf.inference.engines.choice import AUTO, FLOAT32
 from fc_tf.inference.engines.fast import on_engine
 from fc_tf.inference.exemplars import Exemplars
 from fc_tf.inference.extractor import Extractor
@@ -202,12 +203,13 @@ class Model:
             self.save(Path(folder, "model"))
             for path in Path(folder, "model").rglob("*"):
                 archive.write(path, path.relative_to(Path(folder, "model")))
-        return unpickle, (packed.getvalue(), str(self.cache.root), self.extractor.engine)
+        engine = FLOAT32 if self.extractor.engine == FLOAT32 else AUTO
+        return unpickle, (packed.getvalue(), str(self.cache.root), engine)
 
 
 def unpickle(packed: bytes, cache_root: str, engine: str) -> Model:
     """Stored pickles name this function, so it stays here."""
     with guest(), tempfile.TemporaryDirectory() as folder:
         zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
-        model = storage.read(Path(folder), FeatureCache(Path(cache_root)), at_once=True)
-        return model.on_engine(engine)
+        root = Path(cache_root) if os.access(cache_root, os.W_OK) else DataConfig().cache_root
+        return storage.read(Path(folder), FeatureCache(root), at_once=True).on_engine(engine)

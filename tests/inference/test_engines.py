@@ -11,11 +11,14 @@ from PIL import Image
 
 import fc_tf
 from fc_tf.cli import execute
-from fc_tf.inference.card import Block
+from fc_tf.data.preprocess import Preprocess
+from fc_tf.inference.card import Block, Card
 from fc_tf.inference.engines import choice, convert
 from fc_tf.inference.engines.graph import Graph
 from fc_tf.inference.engines.program import Unconvertible, runner
+from fc_tf.inference.extractor import KerasExtractor
 from fc_tf.inference.feature_cache import FeatureCache
+from fc_tf.models.backbones.base import in_series
 from fc_tf.models.backbones.build import BackboneSettings
 
 
@@ -41,6 +44,14 @@ def test_engines_agree_with_keras_and_share_no_features(joined, scenes, engine, 
 def test_a_saved_model_is_converted_from_its_own_weights(joined, joined_folder, scenes, tmp_path):
     loaded = fc_tf.load(joined_folder, cache_dir=tmp_path)
     np.testing.assert_array_equal(loaded.embed(scenes), joined.on_engine("int8").embed(scenes))
+
+
+def test_layers_that_a_method_added_to_a_transformer_are_kept(joined, scenes):
+    whole = joined.extractor.branches[1].trunk.whole
+    network = in_series((24, 24, 3), whole.network, keras.layers.Dense(5))
+    card = Card(blocks=(Block.of(whole.settings, "tuned"),))
+    model = fc_tf.Model(Preprocess(24), KerasExtractor(network), card=card)
+    assert error(model.on_engine("int8").embed(scenes), model.embed(scenes)) < 1e-5
 
 
 def test_rotation_saves_rows_that_have_an_outlier():

@@ -44,7 +44,7 @@ def test_litert_takes_one_image_for_two_backbones(joined, joined_folder, flags, 
     assert export(joined_folder, "--format=litert", *flags) == 0
     expected = joined.predict_proba([PHOTO])
     np.testing.assert_allclose(by_litert("exported.tflite", joined), expected, atol=tolerance)
-    assert Path("exported.labels.txt").read_text().split() == joined.classes
+    assert Path("exported.tflite.labels.txt").read_text().split() == joined.classes
 
 
 @pytest.mark.parametrize("name", ["finished", "classifier"])

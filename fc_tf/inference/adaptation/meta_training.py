@@ -35,7 +35,7 @@ def meta_gradient(weights: critic.Weights, episode: Episode) -> dict[str, tf.Ten
     with tf.GradientTape() as tape:
         tape.watch(weights)
         loss = meta_loss(weights, episode)
-    return tape.gradient(loss, weights)
+    return tape.gradient(loss, weights, unconnected_gradients="zero")
 
 
 def signature(episode: Episode) -> Episode:

@@ -20,21 +20,14 @@ from fc_tf.inference.joined import Branch, JoinedExtractor
 from fc_tf.models.backbones.catalog import find_backbone
 
 
-def whole(source: Source, int8: bool, head: Head | None = None) -> bytes:
-    """From one uint8 image to `features`, and with a head to `probabilities` before them."""
-    linear = head and head.linear()
-    if not _is_plain_transformer(source) or (head and not linear):
-        return _by_tensorflow(source, int8, head)
-    graph, size = Graph(int8), max(block.image_size for block in source.blocks)
-    pixels, extractor = graph.input((size, size, 3), "uint8"), source.extractor
-    if isinstance(extractor, JoinedExtractor):
-        blocks = [x for branch in extractor.branches for x in _blocks(graph, branch, pixels)]
-        features = graph.concatenate(blocks, 1)
-    else:
-        entry = find_backbone(source.blocks[0].backbone)
-        features = Vit(graph, entry, extractor.network).whole(pixels)
-    answers = {"probabilities": _probabilities(graph, linear, features)} if linear else {}
-    return graph.finish({**answers, "features": features})
+def whole(source: Source, int8: bool) -> bytes:
+    """From one uint8 image to `features`. TensorFlow's 8 bits are too coarse to go unasked."""
+    return _directly(source, int8, None) or _by_tensorflow(source, False, None)
+
+
+def with_head(source: Source, int8: bool, head: Head | None) -> bytes:
+    """The same, with any `probabilities` first."""
+    return _directly(source, int8, head) or _by_tensorflow(source, int8, head)
 
 
 def lower(branch: Branch, int8: bool) -> bytes:
@@ -60,11 +53,27 @@ def _last_stage(branch: Branch, stage: keras.Model) -> bytes:
     return graph.finish({"features": _vit(graph, branch, stage).last_stage(tokens)})
 
 
-def _is_plain_transformer(source: Source) -> bool:
+def _directly(source: Source, int8: bool, head: Head | None) -> bytes | None:
+    """None for all but our transformers under a linear head. A method may have added layers."""
+    linear = head and head.linear()
+    if not are_transformers(source.blocks) or (head and not linear):
+        return None
     try:
-        return are_transformers(source.blocks) and source.extractor is not None
-    except UserError:  # A method has added layers of its own.
-        return False
+        extractor = source.extractor
+    except UserError:
+        return None
+    graph, size = Graph(int8), max(block.image_size for block in source.blocks)
+    pixels = graph.input((size, size, 3), "uint8")
+    if isinstance(extractor, JoinedExtractor):
+        blocks = [x for branch in extractor.branches for x in _blocks(graph, branch, pixels)]
+        features = graph.concatenate(blocks, 1)
+    else:
+        vit = Vit(graph, find_backbone(source.blocks[0].backbone), extractor.network)
+        features = vit.whole(pixels)
+        if vit.unused:
+            return None
+    answers = {"probabilities": _probabilities(graph, linear, features)} if linear else {}
+    return graph.finish({**answers, "features": features})
 
 
 def _vit(graph: Graph, branch: Branch, *models: keras.Model) -> Vit:
@@ -114,7 +123,7 @@ def _by_tensorflow(source: Source, int8: bool, head: Head | None) -> bytes:
     try:
         with without_stderr():
             model = convert_bytearray_to_object(converter.convert())
-    except MemoryError:
+    except (MemoryError, OSError):
         raise
     except Exception as error:  # The converter's share no other base.
         raise Unconvertible from error

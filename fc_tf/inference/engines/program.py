@@ -9,8 +9,6 @@ import numpy as np
 from fc_tf.core.guest import without_stderr
 from fc_tf.inference.feature_cache import FeatureCache, Floats
 
-FORMAT = 1
-"""A change to what a conversion computes needs a new one."""
 _MOST_THREADS = 8
 """One image has too few rows to share among more."""
 
@@ -36,7 +34,7 @@ class Program:
             except Unconvertible:
                 return b""  # Cached as well: finding it out takes seconds.
 
-        if content := self._cache.file(self._name and f"{FORMAT} {self._name}", attempt):
+        if content := self._cache.file(self._name, attempt):
             return content
         raise Unconvertible
 

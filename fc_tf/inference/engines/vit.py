@@ -25,6 +25,7 @@ class Vit:
         assert isinstance(entry.shape, VitShape)
         self.graph, self.entry, self.shape = graph, entry, entry.shape
         self.layers = {layer.name: layer for model in models for layer in _layers(model)}
+        self.unused = {name for name, layer in self.layers.items() if layer.weights}
 
     def whole(self, pixels: Node) -> Node:
         x = self._embed(pixels)
@@ -122,6 +123,7 @@ class Vit:
         return g.unit(g.centred(g.part(tokens, slice(1 if self.shape.class_token else 0, None))))
 
     def _weights(self, name: str) -> list[Array]:
+        self.unused.discard(name)
         return self.layers[name].get_weights()
 
     def _vector(self, name: str) -> Array:

@@ -22,7 +22,7 @@ def tolerance(int8: bool = False) -> float:
 
 def write(model: Model, path: Path, int8: bool = False) -> None:
     try:
-        path.write_bytes(convert.whole(Source.of(model), int8, model.head))
+        path.write_bytes(convert.with_head(Source.of(model), int8, model.head))
     except Unconvertible:
         raise UserError(
             "this model needs operations that LiteRT lacks; use --format=savedmodel"
