@@ -23,6 +23,12 @@ def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell starts its background jobs deaf to it, and fc_tf respects that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
     """Returns the path of a real data file by name; an archive comes unpacked."""

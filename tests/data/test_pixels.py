@@ -67,7 +67,7 @@ def test_a_model_saves_its_window_so_that_absolute_levels_count(tmp_path):
     import keras
 
     def frames(level, seeds):
-        return [np.uint16(level) + scene(seed)[..., 0] for seed in seeds]
+        return [Image.fromarray(np.uint16(level) + scene(seed)[..., 0]) for seed in seeds]
 
     layers = [keras.layers.Rescaling(1 / 255, -0.5), keras.layers.GlobalAveragePooling2D()]
     mean = keras.Sequential([keras.Input((8, 8, 3)), *layers])

@@ -114,4 +114,4 @@ def test_a_search_needs_two_sources_and_two_classes(images, make_images, tmp_pat
     assert command("learn_loss", tmp_path, images | {"sources": "dim"}) == 2
     assert "two or more source domains" in capsys.readouterr().err
     assert command("learn_loss", tmp_path, make_images(classes=1)) == 2
-    assert "needs two classes" in capsys.readouterr().err
+    assert "only one class" in capsys.readouterr().err

@@ -3,7 +3,9 @@ import toy
 
 from fc_tf.methods.metareg import MetaRegLastLayer
 from fc_tf.methods.tf_cnn import TfCnn
-from fc_tf.models.backbones import dinov2
+from fc_tf.models.backbones import entry
+from fc_tf.models.backbones.entry import VitShape
+from fc_tf.models.backbones.vit import vit
 from fc_tf.models.losses import cross_entropy
 from fc_tf.models.network import Network, read
 
@@ -11,10 +13,9 @@ from fc_tf.models.network import Network, read
 @pytest.fixture(scope="module")
 def network():
     """DINOv2, narrowed and cut to one block."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"_BLOCKS": 1, "_WIDTH": 12, "_HEAD_WIDTH": 2}.items():
-            patch.setattr(dinov2, name, value)
-        return Network(dinov2.dinov2_small(14, "random"), [tuple("abc")], 0, cross_entropy)
+    shape = VitShape(width=12, heads=6, blocks=1, patch=14, hidden=48, class_token=True)
+    backbone = vit(entry.vit("narrow", entry.Checkpoint(""), shape, 14), 14, 3, None)
+    return Network(backbone, [tuple("abc")], 0, cross_entropy)
 
 
 def test_metareg_last_layer_penalises_a_kernel_and_not_the_last_norms_shift(network):

@@ -84,4 +84,4 @@ def test_a_download_says_its_size_once(local_hub, caplog, monkeypatch):
     with caplog.at_level(logging.INFO, "fc_tf"):
         for _ in range(2):
             hub.fetch(hub.parse("hf:own/large"), hub.WEIGHTS)
-    assert sum("3 MB" in message for message in caplog.messages) == 1
+    assert len({record for record in caplog.records if "3 MB" in record.message}) == 1

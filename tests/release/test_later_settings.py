@@ -16,7 +16,7 @@ OLD_RUN = RunFolder(Path("study/agg/M0/seed0"))
 
 def test_a_new_setting_is_listed_and_keeps_the_default_folders_name(answers):
     released = {flag[2:].partition("=")[0] for flag in answers["flags"]["train"]}
-    assert make_config().flat().keys() - released <= LATER_SETTINGS.keys()
+    assert make_config().flat(neutral=False).keys() - released <= LATER_SETTINGS.keys()
     assert run_folder(make_config()).path.name == answers["default_folder"]
     assert run_folder(make_config(lr_schedule="cosine")) != run_folder(make_config())
 

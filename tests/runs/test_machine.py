@@ -18,7 +18,7 @@ def test_a_run_keeps_the_precision_that_auto_first_became(small, monkeypatch):
     Path("run/result.json").unlink()
     resumed = fc_tf.train(fc_tf.make_config(small))
     assert resumed["machine"] == {"device": "CPU", "precision": "mixed_bfloat16"}
-    assert json.loads(Path("run/config.json").read_text())["settings"]["precision"] == "auto"
+    assert json.loads(Path("run/config.json").read_text())["precision"] == "auto"
 
 
 def test_tf32_is_off_and_determinism_on_only_while_it_runs(small, monkeypatch):

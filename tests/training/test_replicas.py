@@ -87,7 +87,7 @@ def test_restarting_after_a_worker_is_killed_resumes_the_run(start_workers, tmp_
 
     assert [worker.wait(300) for worker in start_workers(lambda _: command)] == [0, 0]
     assert 0 < folder.read_result()["resumed_from_step"] < 200
-    assert len(list(folder.tensorboard.iterdir())) == 1
+    assert len(list(folder.tensorboard.glob("events.*"))) == 1
     assert folder.export.exists()
     assert execute([*flags, f"--run_dir={alone.path}", "--noexport"]) == 0
     weights = (toy.flat(checkpoints.load(f.checkpoint("best"))["groups"]) for f in (folder, alone))
