@@ -14,7 +14,7 @@ from fc_tf.inference.embed import Embedded
 from fc_tf.inference.extractor import StoredExtractor
 from fc_tf.inference.model import Model
 
-STRANGERS = 100
+STRANGERS = 50
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -171,8 +172,13 @@ class Model:
     def unfamiliarity(self, features: Floats) -> Floats:
         if self.exemplars is None:
             return familiarity.by_doubt(self.require_head().probabilities(features))
-        widths = self.card.widths(features.shape[1])
-        return familiarity.by_exemplars(features, self.exemplars, widths)
+        return self._familiarity(features)
+
+    @cached_property
+    def _familiarity(self) -> familiarity.Familiarity:
+        assert self.exemplars
+        head = self.require_head().linear()
+        return familiarity.Familiarity(self.exemplars, self.card.blocks, head)
 
     def _answers(self, head: Head, chunk: Embedded, details: bool) -> "pd.DataFrame":
         import pandas as pd

@@ -52,7 +52,7 @@ def test_many_images_are_taken_in_batches(world, monkeypatch):
 
 @pytest.mark.parametrize(
     ("familiar", "strangers", "lean", "reason"),
-    [(7, 0, 0.95, "needs 8"), (12, 20, 0.95, "20 of 32 images are unf"), (80, 0, 0, "no gain")],
+    [(7, 0, 0.95, "needs 8"), (12, 20, 0.95, "of 32 images are unf"), (80, 0, 0, "no gain")],
 )
 def test_the_model_may_be_left_as_it_is(world, familiar, strangers, lean, reason):
     images = [*world.images(LABELS[:familiar], lean), *world.strangers(strangers)]

@@ -1,0 +1,76 @@
+"""How well `predict --details` tells a new source's own images from those of no known class.
+
+    python -m benchmarks.unfamiliar SETS WORK
+
+Strangers are images of the other sets. For held-out classes, the frozen blend is fitted without a
+third of the classes. It reuses the models of `benchmarks.suite`, and writes unfamiliar.json.
+"""
+
+import argparse
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.folds import fitted, folds
+from benchmarks.ingredients import Frozen
+from benchmarks.suite import by_set
+from fc_tf.api.recipes.blend import RIDGE
+from fc_tf.core.files import write_json
+from fc_tf.inference.exemplars import Exemplars
+from fc_tf.inference.familiarity import THRESHOLD, Familiarity
+from fc_tf.inference.head import Array, side_by_side
+from fc_tf.inference.linear import fit_head
+from fc_tf.inference.model import Model
+
+FORMAT = 1
+
+
+def held_out_classes(frozen: Frozen, target: Array, model: Model) -> float:
+    sample, count = frozen.sample, len(frozen.sample.classes)
+    is_held = np.isin(sample.labels, np.random.default_rng(0).permutation(count)[: count // 3])
+    given = ~target & ~is_held
+    classes, labels = np.unique(sample.labels[given], return_inverse=True)
+    head = side_by_side(
+        [fit_head(view[given], labels, len(classes), RIDGE) for view in frozen.views]
+    )
+    exemplars = Exemplars(sample.features[given], labels, sample.domains[given])
+    blocks = [block for block in model.card.blocks if block.view != "tuned"]
+    return roc_auc_score(
+        is_held[target], Familiarity(exemplars, blocks, head)(sample.features[target])
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", type=Path)
+    parser.add_argument("work", type=Path)
+    options = parser.parse_args()
+
+    scores = {}
+    for folder, own in itertools.groupby(folds(options.sets), lambda fold: fold.folder):
+        frozen = Frozen(folder, options.work)
+        for fold in own:
+            model = fitted(fold, options.work)
+            theirs, others = (
+                model.predict(images, details=True)["unfamiliarity"]
+                for images in (fold.images, fold.strangers)
+            )
+            target = frozen.sample.domains == frozen.sample.sources.index(fold.target)
+            is_stranger = np.repeat([False, True], [len(theirs), len(others)])
+            scores[fold.name] = {
+                "AUROC, other sets": roc_auc_score(is_stranger, [*theirs, *others]),
+                "AUROC, held-out classes": held_out_classes(frozen, target, model),
+                "strangers marked": np.mean(others > THRESHOLD),
+                "own images marked": np.mean(theirs > THRESHOLD),
+            }
+    table = by_set(pd.DataFrame(scores).T.to_dict())
+    table = table.assign(mean=table.mean(axis=1)).round(1)
+    print(table.to_string())
+    write_json(options.work / "unfamiliar.json", {"format": FORMAT, **table.to_dict("index")})
+
+
+if __name__ == "__main__":
+    main()
