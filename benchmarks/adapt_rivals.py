@@ -134,23 +134,23 @@ RIVALS: dict[str, tuple[Callable[..., Array], dict[str, tuple[float, ...]]]] = {
     "centring": (centring, {"strength": (0.2, 0.4, 0.6, 0.8, 1)}),
     "class means": (
         class_means,
-        {"sharpness": (2, 5, 12), "weight": (0.25, 0.5, 1, 2), "rounds": (1, 3)},
+        {"sharpness": (2, 5, 12), "weight": (0.25, 0.5, 1, 2, 4), "rounds": (1, 3)},
     ),
     "information maximisation": (
         information,
-        {"sharpness": (2, 5), "diversity": (0.25, 0.5, 0.75, 1), "rate": (1, 4, 16)},
+        {"sharpness": (2, 5), "diversity": (0.25, 0.5, 0.75, 1), "rate": (1, 4, 16, 48)},
     ),
     "label propagation": (
         propagation,
         {"sharpness": (1, 3, 8), "neighbours": (1, 3, 10), "reach": (0.3, 0.6, 0.85)},
     ),
-    "LAME": (lame, {"sharpness": (2, 5), "neighbours": (1, 3, 10), "weight": (0.5, 1.5, 4)}),
-    "StatA": (stat_a, {"sharpness": (3, 10), "weight": (3, 15, 60), "anchor": (1, 8)}),
+    "LAME": (lame, {"sharpness": (2, 5), "neighbours": (1, 3, 10), "weight": (0.5, 1.5, 4, 10)}),
+    "StatA": (stat_a, {"sharpness": (1.5, 3, 10), "weight": (3, 15, 60), "anchor": (1, 8)}),
     "blend": (
         blend,
         {
             "strength": (0, 0.25, 0.5, 0.75),
-            "weight": (0, 0.4, 1),
+            "weight": (0, 0.4, 1, 2),
             "neighbours": (1, 3),
             "reach": (0.3, 0.6, 0.85),
         },
