@@ -1,6 +1,6 @@
 """Scores `adapt` on the held-out sources of `benchmarks.suite`, beside its rivals.
 
-    python -m benchmarks.adapt SETS WORK [--shifts=40] [--steps=500]
+    python -m benchmarks.adapt SETS WORK [--shifts=30] [--steps=400]
 
 The sets are dealt into three groups. Each group meets a critic that was trained, and rivals that
 were tuned, on the episodes of the other two. Every score is plain accuracy, from the adapted
@@ -182,8 +182,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
     parser.add_argument("work", type=Path, help="that of benchmarks.suite; adapt.json goes there")
-    parser.add_argument("--shifts", type=int, default=40)
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--shifts", type=int, default=30)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--groups", default="0,1,2", help="to share the work among processes")
     options = parser.parse_args()
     options.own = options.work / f"adapt_{options.shifts}_{options.steps}"

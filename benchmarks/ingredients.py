@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
@@ -21,7 +20,7 @@ from benchmarks.suite import by_set, with_margins
 from fc_tf.api.recipes import blend, names
 from fc_tf.api.sample import Sample, read_files
 from fc_tf.api.settings import FitSettings
-from fc_tf.api.validation import expected_accuracy
+from fc_tf.api.validation import angle, expected_accuracy
 from fc_tf.core.files import write_json
 from fc_tf.inference.adaptation.space import in_blocks
 from fc_tf.inference.head import Array
@@ -104,7 +103,7 @@ def ranges(reports: dict[Fold, dict]) -> dict[str, float]:
 
     def constants(without: Path | None) -> tuple[float, float]:
         pairs = [(np.mean(held), actual) for own, held, actual in rows if own != without]
-        gains = np.diff(logit(np.clip(pairs, 0.02, 0.98)), axis=1)
+        gains = np.diff(angle(pairs), axis=1)
         return float(gains.mean()), float(np.quantile(abs(gains - gains.mean()), COVERAGE))
 
     told = pd.DataFrame([expected_accuracy(held, *constants(own)) for own, held, _ in rows])

@@ -1,10 +1,12 @@
 """How a way to fit a head does on images that it was not fitted to. No target is within reach."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import softmax
 
 from fc_tf.api.sample import Sample
 from fc_tf.evaluation.answers import Answers
@@ -17,8 +19,8 @@ _MOST_SOURCE_FOLDS = 8
 _MOST_LOGITS = 2 * 10**7
 """With thousands of classes, only a sample of the held-out images is scored."""
 
-GAIN, REACH = 0.5, 1.0
-"""In log odds: what one more source adds, and half the range. `benchmarks.suite` fits both."""
+GAIN, REACH = 0.06, 0.24
+"""As angles: what one more source adds, and half the range. `benchmarks.ingredients` fits both."""
 
 FitHead = Callable[[Array], LinearHead]
 """Fits a head to the sample's rows in a mask."""
@@ -49,9 +51,16 @@ def expected_accuracy(
     held_out_accuracies: list[float], gain: float = GAIN, reach: float = REACH
 ) -> dict[str, float]:
     """Plain accuracy on a new source, from the accuracy on each source while it was held out."""
-    centre = logit(np.clip(np.mean(held_out_accuracies), 0.02, 0.98)) + gain
+    centre = angle(np.mean(held_out_accuracies)) + gain
     ends = {"estimate": centre, "low": centre - reach, "high": centre + reach}
-    return {name: round(float(expit(odds)), 3) for name, odds in ends.items()}
+    return {
+        name: round(math.sin(min(max(at, 0), math.pi / 2)) ** 2, 3) for name, at in ends.items()
+    }
+
+
+def angle(accuracy: Any) -> Any:
+    """The scale on which shares vary alike, whether they are near a half or near 1."""
+    return np.arcsin(np.sqrt(accuracy))
 
 
 def _predict(
