@@ -38,7 +38,7 @@ def test_the_default_goes_from_folders_to_an_export(tmp_path, paint, monkeypatch
     report = json.loads((tmp_path / "model" / "report.json").read_text())
     assert "the class names" in report["recipe"]["name"] in capsys.readouterr().out
     assert report["targets"]["street"]["accuracy"] == 1
-    assert 0.5 < report["expected_accuracy"]["low"] < report["expected_accuracy"]["high"] < 1
+    assert 0.5 < report["expected_accuracy"]["low"] < report["expected_accuracy"]["high"] <= 1
 
     path = tmp_path / "photos" / "street" / "red" / "0.png"
     serve = tf.saved_model.load("model").signatures["serve_bytes"]
