@@ -52,7 +52,7 @@ class Frozen:
             "ridge regression instead": ridges[0],
             "+ three more views": ridges[: len(VIEWS)].mean(axis=0),
             "+ four views of DINOv2-S": ridges.mean(axis=0),
-            FROZEN: ridges.mean(axis=0) + blend.NAMES_WEIGHT * self._prior(given, scored),
+            FROZEN: ridges.mean(axis=0) + blend.NAMES_WEIGHT * self.prior(given, scored),
         }
         answers = {
             "logistic regression": logistic.fit(output[given], labels[given]).predict(
@@ -72,7 +72,7 @@ class Frozen:
 
     def grid(self, given: Array, scored: Array) -> dict[str, float]:
         ridges = {p: self._ridges(given, scored, p).mean(axis=0) for p in PENALTIES}
-        prior, truth = self._prior(given, scored), self.sample.labels[scored]
+        prior, truth = self.prior(given, scored), self.sample.labels[scored]
         return {
             f"{p} {w}": balanced_accuracy_score(truth, (ridges[p] + w * prior).argmax(axis=1))
             for p, w in itertools.product(PENALTIES, NAMES_WEIGHTS)
@@ -85,7 +85,7 @@ class Frozen:
             [fit_head(v[given], labels, classes, settings).logits(v[scored]) for v in self.views]
         )
 
-    def _prior(self, given: Array, scored: Array) -> Array:
+    def prior(self, given: Array, scored: Array) -> Array:
         if self.names is None:
             return np.zeros(1)
         trust = names.trust(self.names, self.views[0][given], self.sample.labels[given])

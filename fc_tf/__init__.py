@@ -25,7 +25,7 @@ _HOMES = {
     "make_config": "runs.resolve",
     "RunConfig": "core.config",
     "train": "runs.train",
-    "learn_loss": "runs.learn_loss",
+    "learn_loss": "api.learn_loss",
     "UserError": "core.errors",
     "TaylorLoss": "models.losses",
     # For writing a method.

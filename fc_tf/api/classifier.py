@@ -38,6 +38,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         target: str | Sequence[str] | None = None,
         sources: str | Sequence[str] | None = None,
         engine: str = "",
+        loss: str = "",
         cache_dir: str = "",
         seed: int = 0,
         progress: bool = True,
@@ -49,6 +50,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.target = target
         self.sources = sources
         self.engine = engine
+        self.loss = loss
         self.cache_dir = cache_dir
         self.seed = seed
         self.progress = progress

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fc_tf.api import page
+from fc_tf.api.recipes import learned
 from fc_tf.api.sample import Roles, Sample
 from fc_tf.api.scored import Scored, score
 from fc_tf.api.validation import HeldOut, expected_accuracy
@@ -15,6 +16,7 @@ from fc_tf.data.audit.checks import name_at
 from fc_tf.data.domain import counted, printable
 from fc_tf.data.labelled import Labelled, serious_findings
 from fc_tf.inference.model import Model
+from fc_tf.models.loss_file import LearnedLoss
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ class Evidence:
     by_image: HeldOut | None
     by_source: HeldOut | None
     recipe: dict[str, str]
+    loss: LearnedLoss | None
 
 
 def reported(model: Model, evidence: Evidence, base: Model | None) -> Model:
@@ -37,7 +40,8 @@ def reported(model: Model, evidence: Evidence, base: Model | None) -> Model:
     sample, roles, classes = evidence.sample, evidence.roles, model.classes
     targets = {name: score(model, rows) for name, rows in roles.targets.items()}
     test = score(model, roles.test) if roles.test else None
-    warnings = list(map(printable, _warnings(sample, targets, test, base)))
+    leaks = learned.leaks(evidence.loss, sample, targets) if evidence.loss else ()
+    warnings = list(map(printable, [*_warnings(sample, targets, test, base), *leaks]))
     for warning in warnings:
         log.warning("%s", warning)
 

@@ -36,6 +36,7 @@ def fit(
     image_size: int = 0,
     weights: str = "",
     engine: str = "",
+    loss: AnyPath = "",
     cache_dir: str = "",
     seed: int = 0,
     progress: bool = True,
@@ -64,7 +65,7 @@ def fit(
             raise unknown("keyword", name, [*keywords, *(fit.__kwdefaults__ or ())])
         given = {"budget": budget, "image_size": image_size, "weights": weights, "seed": seed}
         given |= {"target": target, "sources": sources, "cache_dir": cache_dir, **reading}
-        given["engine"] = engine
+        given |= {"engine": engine, "loss": loss}
         given["model"] = repr(model) if isinstance(model, Model) else name_of(model, cache_dir)
         settings = build(FitSettings, {k: v for k, v in given.items() if v is not None})
         base = _given(model, settings) if isinstance(model, Model) else find_base(settings, True)
@@ -99,12 +100,12 @@ def find_base(settings: FitSettings, at_once: bool = False) -> Model | None:
 
 
 def fit_labelled(labelled: Labelled, settings: FitSettings, base: Model | None) -> Model:
-    roles = assign_roles(labelled.rows, settings)
+    roles, loss = assign_roles(labelled.rows, settings), settings.learned_loss
     # Only now, so that bad input is refused without waiting for TensorFlow or scikit-learn.
     load_tensorflow()
     from fc_tf.api import findings, validation
 
-    recipe = _recipe(settings, base)
+    recipe = make_recipe(settings, base)
     sample = Sample.of(roles.training, recipe.embed(roles.training))
     fit_head = recipe.first_head(sample)
     by_image = validation.across_images(sample, fit_head, recipe.temperatures)
@@ -121,7 +122,7 @@ def fit_labelled(labelled: Labelled, settings: FitSettings, base: Model | None) 
     )
     temperature = calibration.temperature if calibration else recipe.usual_temperature
     model = replace(model, head=head.scaled(temperature), card=card)
-    evidence = findings.Evidence(labelled, roles, sample, by_image, by_source, description)
+    evidence = findings.Evidence(labelled, roles, sample, by_image, by_source, description, loss)
     return findings.reported(model, evidence, base)
 
 
@@ -132,11 +133,11 @@ def _given(model: Model, settings: FitSettings) -> Model:
     return model.on_engine(settings.engine) if settings.engine else model
 
 
-def _recipe(settings: FitSettings, base: Model | None) -> "Recipe":
+def make_recipe(settings: FitSettings, base: Model | None, may_tune: bool = True) -> "Recipe":
     from fc_tf.api.recipes.blend import Blend
     from fc_tf.api.recipes.probe import Probe
 
-    return Blend(settings) if base is None else Probe(base, settings.model)
+    return Blend(settings, may_tune) if base is None else Probe(base, settings)
 
 
 def _holds_domains(path: AnyPath, settings: FitSettings) -> bool:

@@ -4,9 +4,11 @@ import os
 from dataclasses import dataclass, fields
 
 from fc_tf.core.config import DATASETS, DataConfig, ReadingConfig
+from fc_tf.core.errors import UserError
 from fc_tf.core.settings import declared, setting
 from fc_tf.inference.engines.choice import ENGINES
 from fc_tf.inference.feature_cache import FeatureCache
+from fc_tf.models.loss_file import LearnedLoss, find_learned
 
 AUTO = "auto"
 DEFAULT_BACKBONE = "dinov2_small"
@@ -49,6 +51,14 @@ class FitSettings(ReadingConfig, ModelSettings):
     sources: tuple[str, ...] = setting((), "domains to learn from, if not all the others")
     dataset: str = setting("folder", "the kind of data in --data_dir", choices=DATASETS)
     seed: int = setting(0, "decides the order in which fine-tuning sees the images")
+    loss: str = setting("", "a file from learn_loss, to fit the heads with")
+
+    @property
+    def learned_loss(self) -> LearnedLoss | None:
+        learned = find_learned(self.loss) if self.loss else None
+        if self.loss and not learned:
+            raise UserError(f"--loss={self.loss} is for train; fit takes a file from learn_loss")
+        return learned
 
     @property
     def data_config(self) -> DataConfig:

@@ -3,14 +3,15 @@
 import dataclasses
 import shlex
 
+from fc_tf.api.learn_loss import FeatureSearch, learn_loss, without_feature_search
+from fc_tf.api.settings import FitSettings
 from fc_tf.core.config import DataConfig, MachineConfig, ModelConfig
 from fc_tf.core.settings import Settings, declared
-from fc_tf.itl.config import SearchConfig
+from fc_tf.itl.config import FOR_SMALL_MODELS, SearchConfig
 from fc_tf.runs.idle import Reasons
-from fc_tf.runs.learn_loss import learn_loss, resolve_search
+from fc_tf.runs.learn_loss import resolve_search
 
 RUN_GROUPS = (DataConfig, ModelConfig)
-Options = SearchConfig
 _USED = declared(DataConfig, MachineConfig).keys() - {"augment", "crop_padding", "steps_per_call"}
 _USED |= {"backbone", "weights", "run_dir", "cache_prefix"}
 _OWN_NAMES = {
@@ -20,18 +21,34 @@ _OWN_NAMES = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class Options(FeatureSearch, SearchConfig):
+    pass
+
+
 def idle(options: Options, settings: Settings) -> Reasons:
+    if options.model:
+        unused = [*settings.keys() - (declared(FitSettings).keys() - {"loss"}), *FOR_SMALL_MODELS]
+        return dict.fromkeys(unused, "with --model") | {"run_dir": "with --model; see --out"}
     reasons = dict.fromkeys(settings.keys() - _USED, "in a search")
+    reasons |= dict.fromkeys(("engine", "out", "overwrite"), "without --model")
     return reasons | {name: f"in a search; see {own}" for name, own in _OWN_NAMES.items()}
 
 
 def has_begun(options: Options, settings: Settings) -> bool:
-    *_, decisive, folder = resolve_search({**settings, **dataclasses.asdict(options)})
-    return folder.holds(decisive)
+    *_, decisive, folder = resolve_search(without_feature_search(_all(options, settings)))
+    return not options.model and folder.holds(decisive)
 
 
 def run(options: Options, settings: Settings) -> None:
-    path = learn_loss({**settings, **dataclasses.asdict(options)})
+    path = learn_loss(_all(options, settings))
+    if options.model:
+        print(f"Fit with  --model={shlex.quote(options.model)} --loss={shlex.quote(str(path))}")
+        return
     print(f"Train with  --loss={shlex.quote(str(path))}")
     if options.steps:
         print(f"Curves      tensorboard --logdir {shlex.quote(str(path.parent / 'tensorboard'))}")
+
+
+def _all(options: Options, settings: Settings) -> Settings:
+    return {**settings, **dataclasses.asdict(options)}

@@ -15,7 +15,7 @@ from fc_tf.inference.extractor import Extractor
 from fc_tf.inference.feature_cache import FeatureCache, Floats
 from fc_tf.inference.forward import Forward, Traced, variables_of
 from fc_tf.inference.trunk import Trunk, unit_length
-from fc_tf.inference.views import VIEWS, Reader, read_all, tokens_of, views_of
+from fc_tf.inference.views import VIEWS, Reader, joined_features, tokens_of, views_of
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,9 @@ class JoinedExtractor(Extractor):
     def features(self, pixels: Pixels, cache: FeatureCache) -> Floats:
         readers = [branch.reader for branch in self.branches]
         # Under the name that the saved model has too.
-        return cache.through(self.identity, lambda rows: read_all(readers, rows, cache), pixels)
+        return cache.through(
+            self.identity, lambda rows: joined_features(readers, rows, cache), pixels
+        )
 
     def trace(self) -> Traced:
         def extract(images: tf.Tensor) -> tf.Tensor:

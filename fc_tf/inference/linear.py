@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
 
+from fc_tf.inference.descent import Axes, per_logit, taylor_loss
 from fc_tf.inference.head import Array, LinearHead, unit
 from fc_tf.models.fitted import dense_weights
 
@@ -18,7 +19,7 @@ _LEAST_SPREAD = 1e-3
 @dataclass(frozen=True)
 class HeadSettings:
     loss: str = "logistic"
-    """Or "ridge": the squared error against 0 and 1."""
+    """Or "ridge": the squared error against 0 and 1. Or "taylor", whose scores have that scale."""
     penalty: float = 0.1
     """On the squared weights, against the summed loss: scikit-learn's `alpha`, and 1 / `C`."""
     balanced: bool = True
@@ -29,6 +30,8 @@ class HeadSettings:
     not centred first, that is their mean length.
     """
     iterations: int = 1000
+    coefficients: tuple[float, ...] = ()
+    """The Taylor loss's."""
 
 
 def fit_head(
@@ -41,17 +44,18 @@ def fit_head(
     """A class without examples gets a column of zeros. `weights` are the examples'."""
     inputs = features.astype(np.float64)
     inputs = unit(inputs) if settings.unit_length else inputs
-    centre, scale = _standardisation(inputs, settings.centred)
+    centre, scale = standardisation(inputs, settings.centred)
     inputs = (inputs - centre) / scale
     weights = np.ones(len(labels)) if weights is None else weights
     if settings.balanced:
-        totals = np.bincount(labels, weights)
-        weights = weights * totals[totals > 0].mean() / totals[labels]
+        weights = weights * class_balanced(labels, weights)
 
     if np.ptp(labels) == 0:
         kernel, bias = np.zeros((len(centre), classes)), np.zeros(classes)
     elif settings.loss == "ridge":
         kernel, bias = _ridge(inputs, labels, classes, weights, settings.penalty)
+    elif settings.loss == "taylor":
+        kernel, bias = _taylor(inputs, labels, classes, weights, settings)
     else:
         regression = LogisticRegression(C=1 / settings.penalty, max_iter=settings.iterations)
         kernel, bias = dense_weights(regression.fit(inputs, labels, weights), classes)
@@ -70,7 +74,13 @@ def temperature(logits: Array, labels: Array, bounds: tuple[float, float]) -> fl
     return float(best.x)
 
 
-def _standardisation(inputs: Array, centred: bool) -> tuple[Array, float]:
+def class_balanced(labels: Array, weights: Array | None = None) -> Array:
+    """Factors on the examples' weights that make every class weigh the same, and keep their sum."""
+    totals = np.bincount(labels, weights)
+    return totals[totals > 0].mean() / totals[labels]
+
+
+def standardisation(inputs: Array, centred: bool = True) -> tuple[Array, float]:
     if centred:
         return inputs.mean(axis=0), max(np.sqrt(inputs.var(axis=0).sum()), _LEAST_SPREAD)
     return np.zeros(inputs.shape[1]), np.linalg.norm(inputs, axis=1).mean() or 1.0
@@ -89,3 +99,15 @@ def _ridge(
     gram = rows.T @ rows + penalty * np.eye(len(mean))
     kernel = scipy.linalg.solve(gram, (targets @ rows).T, assume_a="pos")
     return kernel, np.bincount(labels, weights, classes) / weights.sum() - mean @ kernel
+
+
+def _taylor(
+    inputs: Array, labels: Array, classes: int, weights: Array, settings: HeadSettings
+) -> tuple[Array, Array]:
+    axes, loss = Axes.of(inputs), taylor_loss(settings.coefficients)
+    start = np.zeros((len(axes.costs), classes))
+    head = axes.solve(loss, labels, weights, per_logit(settings.penalty, classes), start)
+    # A loss may want logits of any size. This factor brings them closest to 0 and 1.
+    logits = axes.inputs @ head
+    factor = logits[np.arange(len(labels)), labels].sum() / max(np.sum(logits**2), 1e-12)
+    return axes.kernel_and_bias(abs(factor) * head)

@@ -73,5 +73,7 @@ class Reader:
         return cache.through("" if self.tuned else self.name, compute, images)
 
 
-def read_all(readers: Sequence[Reader], images: Pixels, cache: FeatureCache) -> Floats:
-    return np.hstack([reader.features(images, cache) for reader in readers])
+def joined_features(
+    readers: Sequence[Reader], images: Pixels, cache: FeatureCache, keep_prefix: bool = False
+) -> Floats:
+    return np.hstack([reader.features(images, cache, keep_prefix) for reader in readers])

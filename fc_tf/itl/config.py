@@ -30,3 +30,10 @@ class SearchConfig:
     solver_terms: int = setting(15, "terms of the series, or iterations", minimum=1, maximum=1000)
     damping: float = setting(1e-3, "added to the Hessian's diagonal")
     sign_agreement: bool = setting(False, "drop what the folds' hypergradients disagree on")
+
+
+FOR_SMALL_MODELS = (
+    *("hidden_units", "burn_in_steps", "inner_steps", "inner_batch_size", "inner_learning_rate"),
+    *("inner_weight_decay", "solver", "sign_agreement"),
+)
+"""The search on a model's features solves its heads outright, and reads none of these."""

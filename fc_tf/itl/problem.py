@@ -18,7 +18,7 @@ from fc_tf.core.config import TrainingConfig
 from fc_tf.itl.config import SearchConfig
 from fc_tf.itl.implicit import SOLVERS, hypergradient
 from fc_tf.methods.base import Group
-from fc_tf.models.loss_file import brier_coefficients
+from fc_tf.models.loss_file import LINEAR_TERM, brier_coefficients
 from fc_tf.models.losses import cross_entropy, taylor
 from fc_tf.training.optimizers import Optimizer
 
@@ -28,7 +28,6 @@ FoldBatch = tuple[tf.Tensor, tf.Tensor]
 """Inputs [folds, n, size] and labels [folds, n]."""
 
 _OUTER_BATCH = 512
-_LINEAR_TERM = 2
 
 
 class Problem:
@@ -124,8 +123,7 @@ class Problem:
         if search.sign_agreement:
             votes = tf.abs(tf.reduce_sum(tf.sign(per_fold), axis=0))
             gradient *= tf.cast(votes == self.folds, gradient.dtype)
-        # Probabilities sum to 1, so this term's gradient is rounding noise, which Adam amplifies.
-        gradient *= tf.one_hot(_LINEAR_TERM, gradient.shape[0], 0.0, 1.0)
+        gradient *= tf.one_hot(LINEAR_TERM, gradient.shape[0], 0.0, 1.0)
         self.outer_optimizer.apply([gradient], caution)
 
     @tf.function(autograph=False)

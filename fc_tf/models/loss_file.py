@@ -10,6 +10,8 @@ from fc_tf.data.fingerprint import Fingerprint
 
 FORMAT = 1
 MOST_ORDER = 12
+LINEAR_TERM = 2
+"""Probabilities sum to 1, so this one's gradient is rounding noise, which Adam would amplify."""
 NAMED_LOSSES = ("ce", "label_smoothing", "sce", "focal", "itl")
 SHIPPED = Path(__file__).with_name("itl.json")
 _LARGEST = 1e30
@@ -44,11 +46,16 @@ class LearnedLoss:
     domains: list[str]
     fingerprints: list[Fingerprint] = field(default_factory=list)
     """Of the domains. The first release stored none."""
+    penalty: float = 1.0
+    source_weights: dict[str, float] = field(default_factory=dict)
+    """These two are for `fit`'s heads, and only a search on features learns them."""
 
     def write(self, path: Path) -> None:
         content = {"format": FORMAT, **asdict(self)}
         if content.pop("fingerprints"):
             content["fingerprints"] = [one.to_json() for one in self.fingerprints]
+        if self.penalty == LearnedLoss.penalty and not self.source_weights:
+            del content["penalty"], content["source_weights"]
         write_json(path, content)
 
 
@@ -75,11 +82,22 @@ def _read(path: Path) -> LearnedLoss:
         if not isinstance(dataset, str):
             raise ValueError("dataset must be a name")
         names = _list_of("domains", domains, "names", str)
+        penalty, weights = _for_heads(content)
     except ValueError as error:
         raise UserError(f"{path} is no valid loss: {error}; make one with learn_loss") from None
     with naming_damage(path):
         fingerprints = [Fingerprint.from_json(one) for one in content.get("fingerprints", ())]
-    return LearnedLoss(list(map(float, numbers)), dataset, names, fingerprints)
+    return LearnedLoss(list(map(float, numbers)), dataset, names, fingerprints, penalty, weights)
+
+
+def _for_heads(content: dict[str, Any]) -> tuple[float, dict[str, float]]:
+    if not content.keys() & {"penalty", "source_weights"}:
+        return LearnedLoss.penalty, {}
+    penalty, weights = content.get("penalty"), content.get("source_weights")
+    numbers = [penalty, *weights.values()] if isinstance(weights, dict) else [None]
+    if not all(isinstance(number, int | float) and 0 < number < _LARGEST for number in numbers):
+        raise ValueError("penalty and source_weights must hold positive numbers")
+    return content["penalty"], content["source_weights"]
 
 
 def _list_of(key: str, value: object, what: str, *types: type) -> list[Any]:

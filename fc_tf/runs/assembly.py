@@ -5,6 +5,7 @@ import pkgutil
 from fc_tf.core.config import MachineConfig, RunConfig, TrainingConfig
 from fc_tf.core.guest import seeded
 from fc_tf.data.benchmark import Benchmark
+from fc_tf.methods.base import Method
 from fc_tf.methods.catalog import find_method
 from fc_tf.models.backbones.base import Backbone
 from fc_tf.models.backbones.build import BackboneSettings
@@ -31,9 +32,10 @@ def assemble(
     machine: devices.Machine,
     fresh: bool = True,
     backbone: Backbone | None = None,
+    method_class: type[Method] | None = None,
 ) -> tuple[Engine, Inputs]:
     """Builds the network before the method, so that one seed starts every method alike."""
-    method_class = pkgutil.resolve_name(find_method(config.method).implementation)
+    method_class = method_class or pkgutil.resolve_name(find_method(config.method).implementation)
     with seeded(config.seed), machine.strategy.scope():
         backbone = backbone or config.part(BackboneSettings).build()
         loss = make_loss(config.loss, config.smoothing)

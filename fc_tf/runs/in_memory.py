@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fc_tf.core.config import MachineConfig, RunConfig
 from fc_tf.data.benchmark import Benchmark
+from fc_tf.methods.base import Method
 from fc_tf.models.backbones.base import Backbone
 from fc_tf.runs.assembly import assemble
 from fc_tf.training import checkpoints, devices
@@ -27,6 +28,21 @@ def train_in_memory(
     """
     if not benchmark.shared or config.needs_validation:
         raise ValueError("training in memory takes one shared head, and cannot validate")
+    trainer = trainer_in_memory(config, backbone, benchmark)
+    engine = trainer.engine
+    heads = engine.method.network.heads.variables
+    checkpoints.restore(heads, [part[None] for part in head])
+    trainer.train()
+    if engine.average:
+        checkpoints.restore(engine.average.weights, engine.average.result())
+    kernel, bias = (variable.numpy()[0] for variable in heads)
+    return kernel, bias
+
+
+def trainer_in_memory(
+    config: RunConfig, backbone: Backbone, benchmark: Benchmark, method: type[Method] | None = None
+) -> Trainer:
+    """`method` takes the place of the config's."""
     holds_images = benchmark.sources[0].train.store.dtype == np.uint8
     config = replace(
         config,
@@ -38,11 +54,5 @@ def train_in_memory(
         steps_per_call=1,  # Ctrl-C is heard only between calls.
     )
     machine = devices.set_up(config.part(MachineConfig))
-    engine, inputs = assemble(config, benchmark, machine, backbone=backbone)
-    heads = engine.method.network.heads.variables
-    checkpoints.restore(heads, [part[None] for part in head])
-    Trainer(engine, inputs, config.part(LoopSettings)).train()
-    if engine.average:
-        checkpoints.restore(engine.average.weights, engine.average.result())
-    kernel, bias = (variable.numpy()[0] for variable in heads)
-    return kernel, bias
+    engine, inputs = assemble(config, benchmark, machine, backbone=backbone, method_class=method)
+    return Trainer(engine, inputs, config.part(LoopSettings))

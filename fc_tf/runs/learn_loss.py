@@ -21,14 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def learn_loss(settings: Settings | AnyPath, progress: bool = True) -> Path:
-    """Learns a loss on the source domains, or resumes doing so, and returns its loss.json.
-
-    `settings` are the command's flags by name, or a preset. `progress=False` hides the bars.
-
-    >>> import fc_tf
-    >>> fc_tf.learn_loss({"target": "M0", "steps": 0, "run_dir": "brier"}).as_posix()
-    'brier/loss.json'
-    """
+    """The search on small models, in a run folder. Returns its loss.json."""
     with guest(progress):
         return _learn_loss(with_preset(settings))
 

@@ -9,6 +9,9 @@ from fc_tf.data.labelled import Row
 from fc_tf.inference.embed import Embedded
 from fc_tf.inference.model import Model
 
+LOGITS_PER_SCORE = 8.4
+"""From scores on ridge regression's scale, of 0 to 1, to logits."""
+
 
 class Recipe(ABC):
     """Its first head, on frozen features, is cheap enough to fit again for every fold."""
@@ -17,6 +20,8 @@ class Recipe(ABC):
     """The least and the most that calibration may multiply its logits by."""
     usual_temperature = 1.0
     """For when no image can be held out."""
+    first_width: int | None = None
+    """That of the first block of features, if there are several."""
 
     @abstractmethod
     def embed(self, rows: Sequence[Row]) -> Embedded:

@@ -11,8 +11,9 @@ from functools import partial
 import numpy as np
 
 from fc_tf.api.recipes import names
-from fc_tf.api.recipes.base import Recipe
+from fc_tf.api.recipes.base import LOGITS_PER_SCORE, Recipe
 from fc_tf.api.recipes.budgets import BUDGETS
+from fc_tf.api.recipes.learned import learned_head
 from fc_tf.api.recipes.tuning import tune
 from fc_tf.api.sample import Sample, numbered
 from fc_tf.api.settings import FitSettings
@@ -21,6 +22,7 @@ from fc_tf.core.progress import progress_bar
 from fc_tf.data.images import Pixels
 from fc_tf.data.labelled import Row
 from fc_tf.data.preprocess import Preprocess
+from fc_tf.inference.adaptation.space import in_blocks
 from fc_tf.inference.card import Card
 from fc_tf.inference.embed import Embedded, embed_all, embed_chunks
 from fc_tf.inference.engines import fast
@@ -33,13 +35,12 @@ from fc_tf.inference.joined import Branch, JoinedExtractor
 from fc_tf.inference.linear import HeadSettings, fit_head
 from fc_tf.inference.model import Model
 from fc_tf.inference.trunk import Trunk
-from fc_tf.inference.views import VIEWS, Reader, tokens_of
+from fc_tf.inference.views import VIEWS, Reader, joined_features, tokens_of
 from fc_tf.models.backbones.build import BackboneSettings
 
 RIDGE = HeadSettings("ridge", penalty=1.0)
 NAMES_WEIGHT = 6.7
 """On the cosine between an image and a class's name, beside ridge scores."""
-LOGITS_PER_SCORE = 8.4
 MOST_TUNING_IMAGES = 1000
 
 
@@ -57,6 +58,7 @@ class Blend(Recipe):
         self.preprocess = Preprocess(max(self.budget.backbones.values()))
         self.tunes, self.trust = may_tune and self.budget.tunes, 0.0
         self.prior: Floats | None = None
+        self.loss, self.first_width = settings.learned_loss, self.trunks[0].width
 
     def embed(self, rows: Sequence[Row]) -> Embedded:
         images = [row.image for row in rows]
@@ -76,17 +78,17 @@ class Blend(Recipe):
         self.prior = names.name_features(sample.classes, first.settings, self.cache)
         if self.prior is not None:
             self.trust = names.trust(self.prior, sample.features[:, : first.width], sample.labels)
-        return lambda kept: self._blended(self._ridges(sample, kept))
+        return lambda kept: self._blended(self._view_heads(sample, kept))
 
     def finish(self, sample: Sample, first_head: FitHead) -> Model:
-        ridges = self._ridges(sample, np.ones(len(sample.labels), bool))
+        view_heads = self._view_heads(sample, np.ones(len(sample.labels), bool))
         some = evenly(sample.labels, sample.domains, MOST_TUNING_IMAGES)
-        views = np.split(sample.features[some], np.cumsum(self.widths)[:-1], axis=1)
+        views = in_blocks(sample.features[some], self.widths)
         branches, members, features = [], [], []
         for index, trunk in enumerate(self.trunks):
             own = slice(index * len(VIEWS), (index + 1) * len(VIEWS))
             branches.append(Branch(trunk))
-            members += ridges[own]
+            members += view_heads[own]
             features += views[own]
             if self.tunes:
                 tokens, labels = (
@@ -108,7 +110,8 @@ class Blend(Recipe):
 
     def describe(self) -> dict[str, str]:
         backbones = " and ".join(self.budget.backbones)
-        parts = [f"ridge regressions on {len(VIEWS)} views of {backbones}"]
+        heads = "heads with a learned loss" if self.loss else "ridge regressions"
+        parts = [f"{heads} on {len(VIEWS)} views of {backbones}"]
         if self.tunes:
             parts.append("a fine-tuned last stage of each")
         if self.prior is None:
@@ -134,19 +137,19 @@ class Blend(Recipe):
         return fast.reader(branch.blocks, "", lambda: branch, engine, self.cache)
 
     def _frozen(self, pixels: Pixels, keep_prefix: bool = False) -> Floats:
-        return np.hstack([one.features(pixels, self.cache, keep_prefix) for one in self.readers])
+        return joined_features(self.readers, pixels, self.cache, keep_prefix)
 
     def _tokens(self, reader: Reader, sample: Sample, positions: Array) -> Array:
         extract = partial(reader.prefix, cache=self.cache, keep=True)
         chunks = embed_chunks(extract, self.preprocess, sample.images(positions))
         return np.concatenate([tokens_of(chunk.features).astype(np.float16) for chunk in chunks])
 
-    def _ridges(self, sample: Sample, kept: Array) -> list[LinearHead]:
-        views = np.split(sample.features, np.cumsum(self.widths)[:-1], axis=1)
-        return [
-            fit_head(view[kept], sample.labels[kept], len(sample.classes), RIDGE)
-            for view in progress_bar(views, "fitting")
-        ]
+    def _view_heads(self, sample: Sample, kept: Array) -> list[LinearHead]:
+        views = progress_bar(in_blocks(sample.features, self.widths), "fitting")
+        if self.loss:
+            return [learned_head(self.loss, sample, view, kept) for view in views]
+        labels, classes = sample.labels[kept], len(sample.classes)
+        return [fit_head(view[kept], labels, classes, RIDGE) for view in views]
 
     def _blended(self, members: Sequence[LinearHead]) -> LinearHead:
         """The members' mean, and the names, which read the first block."""

@@ -13,7 +13,7 @@ class Budget:
 
 
 BUDGETS = {
-    "quick": Budget({NAMES_FROM: 224}, tunes=False),
+    "quick": Budget({NAMES_FROM: 128}, tunes=False),
     "default": Budget({NAMES_FROM: 224, "dinov2_small": 168}, tunes=True),
     "best": Budget({NAMES_FROM: 224, "dinov2_base": 168}, tunes=True),
 }

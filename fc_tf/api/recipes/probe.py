@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from fc_tf.api.recipes.base import Recipe
+from fc_tf.api.recipes.base import LOGITS_PER_SCORE, Recipe
+from fc_tf.api.recipes.learned import learned_head
 from fc_tf.api.sample import Sample
+from fc_tf.api.settings import FitSettings
 from fc_tf.api.validation import FitHead
 from fc_tf.data.labelled import Row
 from fc_tf.inference.embed import Embedded
 from fc_tf.inference.exemplars import MOST, Exemplars, evenly
 from fc_tf.inference.extractor import PretrainedExtractor
+from fc_tf.inference.head import unit
 from fc_tf.inference.linear import HeadSettings, fit_head
 from fc_tf.inference.model import Model
 
@@ -23,8 +27,8 @@ HEAD = HeadSettings("logistic", penalty=0.1, unit_length=True)
 class Probe(Recipe):
     temperatures = 0.1, 10
 
-    def __init__(self, base: Model, name: str) -> None:
-        self.base, self.name = base, name
+    def __init__(self, base: Model, settings: FitSettings) -> None:
+        self.base, self.name, self.loss = base, settings.model, settings.learned_loss
 
     def embed(self, rows: Sequence[Row]) -> Embedded:
         images = [row.image for row in rows]
@@ -35,6 +39,9 @@ class Probe(Recipe):
 
     def first_head(self, sample: Sample) -> FitHead:
         features, labels, classes = sample.features, sample.labels, len(sample.classes)
+        if loss := self.loss:
+            scores = partial(learned_head, loss, sample, unit(features))
+            return lambda kept: replace(scores(kept).scaled(LOGITS_PER_SCORE), unit_length=True)
         return lambda kept: fit_head(features[kept], labels[kept], classes, HEAD)
 
     def finish(self, sample: Sample, first_head: FitHead) -> Model:
@@ -44,7 +51,8 @@ class Probe(Recipe):
         return replace(self.base, head=head, exemplars=exemplars)
 
     def describe(self) -> dict[str, str]:
+        head = "a head with a learned loss" if self.loss else "logistic regression"
         return {
-            "name": f"logistic regression on {Path(self.name).name}, frozen",
+            "name": f"{head} on {Path(self.name).name}, frozen",
             "reason": "--model names it; --model=auto is usually more accurate",
         }

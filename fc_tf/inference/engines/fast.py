@@ -14,7 +14,7 @@ from fc_tf.inference.engines.choice import AUTO, FLOAT32, INT8, choose
 from fc_tf.inference.engines.program import Program, Unconvertible
 from fc_tf.inference.extractor import Extractor
 from fc_tf.inference.feature_cache import FeatureCache, Floats
-from fc_tf.inference.views import Reader, Run, read_all
+from fc_tf.inference.views import Reader, Run, joined_features
 
 if TYPE_CHECKING:
     from fc_tf.inference.as_keras import Source
@@ -76,7 +76,7 @@ class FastExtractor(Extractor):
             return Program(self._name, lambda: _convert().whole(self._source, int8), self._cache)
         groups = itertools.groupby(self._blocks, lambda block: (block.backbone, block.image_size))
         readers = [self._reader(index, list(own)) for index, (_, own) in enumerate(groups)]
-        return lambda pixels: read_all(readers, pixels, self._cache)
+        return lambda pixels: joined_features(readers, pixels, self._cache)
 
     def _reader(self, index: int, blocks: Sequence[Block]) -> Reader:
         def branch() -> "Branch":
