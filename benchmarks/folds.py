@@ -65,14 +65,15 @@ def folds(sets: Path) -> list[Fold]:
     return [Fold(one, domain.name) for one in subfolders(sets) for domain in subfolders(one)]
 
 
-def fitted(fold: Fold, work: Path, budget: str = "default") -> Model:
+def fitted(fold: Fold, work: Path, budget: str = "default", engine: str = "") -> Model:
     """It is fitted once, and kept without its network, which would take 500 MB a fold.
 
     So it runs on LiteRT alone, from the conversions in the cache in `work`.
     """
-    path = work / "folds" / budget / f"{fold.name}.pickle"
+    path = work / "folds" / (budget + engine) / f"{fold.name}.pickle"
     if not path.exists():
-        model = fc_tf.fit(fold.folder, target=fold.target, budget=budget, cache_dir=work / "cache")
+        settings = {"budget": budget, "engine": engine, "cache_dir": work / "cache"}
+        model = fc_tf.fit(fold.folder, target=fold.target, **settings)
         hollow = replace(model, extractor=StoredExtractor(path, model.extractor.identity), page="")
         with replacing(path) as scratch:
             scratch.write_bytes(pickle.dumps(vars(hollow)))

@@ -35,8 +35,9 @@ Scores = dict[str, dict[str, float]]
 """For each contender, each fold's balanced accuracy."""
 
 
-def auto(budget: str, fold: Fold, options: argparse.Namespace) -> float:
-    return fitted(fold, options.work, budget).report["targets"][fold.target]["balanced_accuracy"]
+def auto(budget: str, fold: Fold, options: argparse.Namespace, engine: str = "") -> float:
+    report = fitted(fold, options.work, budget, engine).report
+    return report["targets"][fold.target]["balanced_accuracy"]
 
 
 def few_shots(budget: str, fold: Fold, options: argparse.Namespace) -> float:
@@ -61,14 +62,19 @@ def preset(fold: Fold, options: argparse.Namespace) -> float:
     return fc_tf.train(config)["targets"][fold.target]["balanced_accuracy"]
 
 
+def run_peer(command: str, fold: Fold) -> dict[str, float]:
+    words = [*shlex.split(command), fold.folder, "--target", fold.target]
+    printed = subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(printed.splitlines()[-1])
+
+
 def peer(fold: Fold, options: argparse.Namespace) -> float:
-    command = [*shlex.split(options.peer), fold.folder, "--target", fold.target]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    return json.loads(printed.splitlines()[-1])["balanced_accuracy"]
+    return run_peer(options.peer, fold)["balanced_accuracy"]
 
 
 CONTENDERS: dict[str, Callable[[Fold, argparse.Namespace], float]] = {
     **{budget: partial(auto, budget) for budget in BUDGETS},
+    **{f"{budget}_float32": partial(auto, budget, engine="float32") for budget in BUDGETS},
     **{f"shots_{budget}": partial(few_shots, budget) for budget in BUDGETS},
     "preset": preset,
     "peer": peer,

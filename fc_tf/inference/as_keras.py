@@ -1,6 +1,5 @@
 """Any model's extractor as a Keras model. A SavedModel holds none, so there it is built anew."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ from keras import KerasTensor, layers, ops
 
 from fc_tf.core.errors import UserError
 from fc_tf.core.run_folder import RunFolder
-from fc_tf.inference.card import Block
+from fc_tf.inference.card import Block, by_branch
 from fc_tf.inference.extractor import (
     LUMA,
     Extractor,
@@ -96,8 +95,7 @@ def _rebuilt(stored: StoredExtractor, source: Source) -> Extractor:
     weights = stored.traced.weights
     extractor: Extractor
     if len(blocks) > 1:
-        backbones = itertools.groupby(blocks, lambda block: (block.backbone, block.image_size))
-        extractor = JoinedExtractor([_empty_branch(list(group), source) for _, group in backbones])
+        extractor = JoinedExtractor([_empty_branch(own, source) for own in by_branch(blocks)])
     else:
         is_grey = blocks[0].backbone == "lenet" and weights[0].shape[2] == 1
         extractor = _empty(blocks[0], source, channels=1 if is_grey else 3)

@@ -1,6 +1,7 @@
 """What a model says about itself: where it came from, and how well it did."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,12 @@ class Block:
         name = Path(entry.name).name if Path(entry.name).is_absolute() else entry.name
         colours = entry.mean, entry.deviation
         return cls(name, settings.revision, settings.image_size, *colours, entry.width, view)
+
+
+def by_branch(blocks: Sequence[Block]) -> list[list[Block]]:
+    """The runs of blocks that one pass through a backbone gives."""
+    groups = itertools.groupby(blocks, lambda block: (block.backbone, block.image_size))
+    return [list(own) for _, own in groups]
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,19 @@
 """Any extractor, run by LiteRT. Once it is converted, TensorFlow is not imported."""
 
-import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from fc_tf.core.errors import UserError
 from fc_tf.core.guest import load_tensorflow
 from fc_tf.data.images import Pixels
-from fc_tf.inference.card import Block
+from fc_tf.inference.card import Block, by_branch
 from fc_tf.inference.engines.choice import AUTO, FLOAT32, INT8, choose
 from fc_tf.inference.engines.program import Program, Unconvertible
 from fc_tf.inference.extractor import Extractor
 from fc_tf.inference.feature_cache import FeatureCache, Floats
-from fc_tf.inference.views import Reader, Run, joined_features
+from fc_tf.inference.views import Reader, joined_features
 
 if TYPE_CHECKING:
     from fc_tf.inference.as_keras import Source
@@ -58,7 +57,7 @@ class FastExtractor(Extractor):
         if self.engine == FLOAT32:
             return self._exact.features(pixels, cache)
         try:
-            return cache.through(self._name, self._run, pixels)
+            return cache.through(self._name, lambda rows: self._run(rows, cache), pixels)
         except Unconvertible:
             if not self._may_give_up:
                 raise UserError("LiteRT cannot run this model; use --engine=float32") from None
@@ -70,13 +69,13 @@ class FastExtractor(Extractor):
         return self.identity and f"{self.engine} {self.identity}"
 
     @cached_property
-    def _run(self) -> Run:
+    def _run(self) -> Callable[[Pixels, FeatureCache], Floats]:
         if len(self._blocks) <= 1:
             int8 = self.engine == INT8
-            return Program(self._name, lambda: _convert().whole(self._source, int8), self._cache)
-        groups = itertools.groupby(self._blocks, lambda block: (block.backbone, block.image_size))
-        readers = [self._reader(index, list(own)) for index, (_, own) in enumerate(groups)]
-        return lambda pixels: joined_features(readers, pixels, self._cache)
+            whole = Program(self._name, lambda: _convert().whole(self._source, int8), self._cache)
+            return lambda pixels, _: whole(pixels)
+        readers = [self._reader(*numbered) for numbered in enumerate(by_branch(self._blocks))]
+        return partial(joined_features, readers)
 
     def _reader(self, index: int, blocks: Sequence[Block]) -> Reader:
         def branch() -> "Branch":
@@ -104,14 +103,13 @@ def reader(
     size, revision = blocks[0].image_size, blocks[0].revision
     name = revision and f"{engine} {revision}/{size}/views"
 
-    def program(owner: str, part: str, *options: bool) -> Program:
-        def convert() -> bytes:
-            return bytes(getattr(_convert(), part)(branch(), *options))
-
+    def program(owner: str, part: str, convert: Callable[[], bytes]) -> Program:
         return Program(owner and f"{owner} {part}", convert, cache)
 
-    tuned = program(tuned_name, "tuned") if blocks[-1].view == "tuned" else None
-    return Reader(name, size, program(name, "lower", engine == INT8), program(name, "last"), tuned)
+    lower = program(name, "lower", lambda: _convert().lower(branch(), engine == INT8))
+    last = program(name, "last", lambda: _convert().last(branch()))
+    tuned = program(tuned_name, "tuned", lambda: _convert().tuned(branch()))
+    return Reader(name, size, lower, last, tuned if blocks[-1].view == "tuned" else None)
 
 
 def _convert() -> ModuleType:
