@@ -39,7 +39,8 @@ def run(options: Options, settings: Settings) -> None:
 
     name_engine(model)
     report = model.report
-    print(f"Fitted {len(model.classes)} classes to {report['images']} images, on {options.model}.")
+    backbone = "" if options.model == AUTO else f", on {options.model}"
+    print(f"Fitted {len(model.classes)} classes to {report['images']} images{backbone}.")
     page = os.path.join(options.out, "report.html")
     print(in_columns([*summary(report), ("Report", page)]))
     print(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")
