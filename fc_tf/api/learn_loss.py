@@ -1,11 +1,14 @@
 """`learn_loss`. With `model`, it searches on the frozen features that `fit` puts its head on."""
 
+from collections import Counter
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fc_tf.api.fit import find_base, make_recipe
+from fc_tf.api.recipes.budgets import BUDGETS
 from fc_tf.api.sample import Sample, assign_roles, read_files
 from fc_tf.api.settings import AUTO, MODELS, FitSettings
 from fc_tf.core.errors import UserError
@@ -31,6 +34,7 @@ _MOST_CLASSES = 200
 class FeatureSearch:
     model: str = setting("", f"search for fit's head, on the features of {AUTO}, {MODELS}")
     engine: str = setting("", "with --model: what runs it", choices=("", *ENGINES))
+    budget: str = setting("default", "with --model=auto: fit's", choices=tuple(BUDGETS))
     data_dirs: tuple[str, ...] = setting((), "with --model: data sets to learn one loss across")
     out: str = setting("loss.json", "with --model: the file to write")
     overwrite: bool = setting(False, "replace --out if it exists")
@@ -76,7 +80,7 @@ def _on_features(options: FeatureSearch, settings: Settings) -> Path:
     make_config({k: v for k, v in settings.items() if k not in own})  # Names any unknown one.
     search, fitting = build(SearchConfig, settings), build(FitSettings, {**settings, "loss": ""})
     if bool(options.data_dirs) == bool(fitting.data_dir) and fitting.dataset == "folder":
-        raise UserError("give --data_dir (one data set) or --data_dirs (several), and not both")
+        raise UserError("--model needs either --data_dir (one data set) or --data_dirs (several)")
     each = [replace(fitting, data_dir=path) for path in options.data_dirs] or [fitting]
     base = find_base(fitting)
     inputs = *(one.data_dir for one in each), *fitting.files
@@ -93,8 +97,12 @@ def _on_features(options: FeatureSearch, settings: Settings) -> Path:
 
 
 def _source_rows(settings: FitSettings) -> list[Row]:
-    rows = assign_roles(read_files(settings).rows, settings).training
-    _check(settings, {row.domain for row in rows}, len({row.label for row in rows}))
+    rows = read_files(settings).rows
+    try:
+        rows = assign_roles(rows, settings).training
+    except UserError as error:
+        raise UserError(f"in {settings.data_dir or settings.dataset}: {error}") from None
+    _check(settings, {(row.domain, row.label) for row in rows})
     return rows
 
 
@@ -102,15 +110,20 @@ def _embedded(rows: list[Row], settings: FitSettings, base: Model | None) -> lis
     """Of a blend's views, the first stands for all."""
     recipe = make_recipe(settings, base, may_tune=False)
     sample = Sample.of(rows, recipe.embed(rows))
-    _check(settings, set(sample.sources), len(sample.classes))
+    _check(settings, set(zip(sample.domains, sample.labels, strict=True)))
     return as_sources(sample, sample.features[:, : recipe.first_width], settings.seed)
 
 
-def _check(settings: FitSettings, sources: set[str], classes: int) -> None:
+def _check(settings: FitSettings, pairs: Set[tuple[Hashable, Hashable]]) -> None:
+    """`pairs` are each source with each of its classes."""
     name = settings.data_dir or settings.dataset
-    if len(sources) < 2:
-        raise UserError(f"learn_loss needs two or more source domains, and {name} gives one")
-    if classes > _MOST_CLASSES:
+    sources_of = Counter(label for _, label in pairs)
+    if len({source for source, _ in pairs}) < 2:
+        raise UserError(f"learn_loss needs two or more source domains, and uses one of {name}")
+    if sum(count > 1 for count in sources_of.values()) < 2:
+        raise UserError(f"the sources of {name} share under two classes; name their classes alike")
+    if len(sources_of) > _MOST_CLASSES:
         raise UserError(
-            f"{name} has {classes} classes, and a search takes {_MOST_CLASSES}; learn on some"
+            f"{name} has {len(sources_of)} classes, and a search takes {_MOST_CLASSES}; "
+            "learn on some"
         )

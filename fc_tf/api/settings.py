@@ -55,10 +55,9 @@ class FitSettings(ReadingConfig, ModelSettings):
 
     @property
     def learned_loss(self) -> LearnedLoss | None:
-        learned = find_learned(self.loss) if self.loss else None
-        if self.loss and not learned:
-            raise UserError(f"--loss={self.loss} is for train; fit takes a file from learn_loss")
-        return learned
+        if self.loss.isidentifier() and self.loss != "itl" and not os.path.exists(self.loss):
+            raise UserError(f"--loss={self.loss} is no file; fit takes a file from learn_loss")
+        return find_learned(self.loss) if self.loss else None
 
     @property
     def data_config(self) -> DataConfig:

@@ -24,14 +24,14 @@ from fc_tf.training.signals import interrupt_on_stop
 log = logging.getLogger(__name__)
 
 COMMANDS = {
-    "train": "train, evaluate on the targets and export; run it again to resume",
     "inspect": "list domains, classes, counts and unreadable files",
-    "evaluate": "probe a model on target domains: SVM, KNN, data fractions, K-shot",
-    "embed": "write the features of images to an .npz",
-    "fit": "fit a classifier for new classes, and export it",
+    "fit": "fit a classifier for a new source or for new classes",
     "adapt": "adapt a classifier to unlabelled images of a new source",
     "predict": "write each image's label to a CSV",
+    "embed": "write the features of images to an .npz",
     "export": "write a model for TensorFlow, TensorFlow Serving, Keras or LiteRT",
+    "train": "train, evaluate on the targets and export; run it again to resume",
+    "evaluate": "probe a model on target domains: SVM, KNN, data fractions, K-shot",
     "learn_loss": "learn an ITL loss on the source domains",
     "learn_critic": "meta-train the critic that adapt uses, on your own data sets",
     "sweep": "run methods x targets x seeds",

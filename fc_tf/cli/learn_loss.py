@@ -1,13 +1,15 @@
-"""Learn a Taylor loss on the source domains by implicit gradient (ITL). Run it again to resume."""
+"""Learn a Taylor loss on the source domains by implicit gradient (ITL), for train or for fit."""
 
 import dataclasses
 import shlex
+from pathlib import Path
 
 from fc_tf.api.learn_loss import FeatureSearch, learn_loss, without_feature_search
 from fc_tf.api.settings import FitSettings
 from fc_tf.core.config import DataConfig, MachineConfig, ModelConfig
 from fc_tf.core.settings import Settings, declared
 from fc_tf.itl.config import FOR_SMALL_MODELS, SearchConfig
+from fc_tf.models.loss_file import read_loss
 from fc_tf.runs.idle import Reasons
 from fc_tf.runs.learn_loss import resolve_search
 
@@ -31,7 +33,7 @@ def idle(options: Options, settings: Settings) -> Reasons:
         unused = [*settings.keys() - (declared(FitSettings).keys() - {"loss"}), *FOR_SMALL_MODELS]
         return dict.fromkeys(unused, "with --model") | {"run_dir": "with --model; see --out"}
     reasons = dict.fromkeys(settings.keys() - _USED, "in a search")
-    reasons |= dict.fromkeys(("engine", "out", "overwrite"), "without --model")
+    reasons |= dict.fromkeys(("engine", "budget", "out", "overwrite"), "without --model")
     return reasons | {name: f"in a search; see {own}" for name, own in _OWN_NAMES.items()}
 
 
@@ -43,11 +45,20 @@ def has_begun(options: Options, settings: Settings) -> bool:
 def run(options: Options, settings: Settings) -> None:
     path = learn_loss(_all(options, settings))
     if options.model:
-        print(f"Fit with  --model={shlex.quote(options.model)} --loss={shlex.quote(str(path))}")
+        _print_for_fit(options, path)
         return
     print(f"Train with  --loss={shlex.quote(str(path))}")
     if options.steps:
         print(f"Curves      tensorboard --logdir {shlex.quote(str(path.parent / 'tensorboard'))}")
+
+
+def _print_for_fit(options: Options, path: Path) -> None:
+    learned = read_loss(path)
+    print(f"Penalty   {learned.penalty:.3g}")
+    if weights := learned.source_weights:
+        print("Weights  ", ", ".join(f"{name} {weight:.2f}" for name, weight in weights.items()))
+    budget = [f"--budget={options.budget}"] if options.budget != Options.budget else []
+    print("Fit with ", shlex.join([f"--model={options.model}", *budget, f"--loss={path}"]))
 
 
 def _all(options: Options, settings: Settings) -> Settings:

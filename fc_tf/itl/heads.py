@@ -1,6 +1,6 @@
 """ITL on frozen features, as a method of the trainer.
 
-The inner problem is a linear head, so every step solves it anew and the implicit gradient is exact.
+The inner problem is a linear head, so every step solves it anew, as the implicit gradient assumes.
 It learns the loss, the penalty on the head, and each source's weight.
 """
 
@@ -29,6 +29,7 @@ from fc_tf.models.network import read
 _MOST_FOLDS_A_SET = 8
 _MOST_WEIGHT = 2.0
 """A few folds are too little evidence to drop a source."""
+_MOST_PENALTY = 1000.0
 _SHARPNESS = 2.0
 _LOG_RATE = 10
 """Logarithms have further to go than coefficients, so they take this many times the step."""
@@ -50,7 +51,8 @@ class Fold:
     scale: float
     labels: Array
     domains: Array
-    """Positions among all sources, as are `held_out`."""
+    """Positions among all sources, as are `trained` and `held_out`."""
+    trained: list[int]
     held_out: list[int]
     classes: int
 
@@ -63,7 +65,7 @@ class Fold:
         domains = np.repeat(trained, list(map(len, splits)))
         classes = len(sources[trained[0]].classes)
         axes = Axes.of((inputs - centre) / scale)
-        return cls(axes, centre, scale, labels, domains, held_out, classes)
+        return cls(axes, centre, scale, labels, domains, trained, held_out, classes)
 
     def solve(self, start: Array, coefficients: Array, penalty: Array, weights: Array) -> Array:
         loss = taylor_loss(coefficients.astype(float))
@@ -75,12 +77,17 @@ class Fold:
 
 
 def folds(sources: Sequence[Source], settings: HeadSearchSettings) -> Iterator[tuple[Fold, float]]:
-    """With each fold's share of the score, so that data sets count alike."""
+    """With each fold's share of the score that the loss learns from. Data sets count alike."""
     for members in settings.sets:
-        sides = [([one], [other for other in members if other != one]) for one in members]
-        sides = sides if settings.search.shift == "hard" else [side[::-1] for side in sides]
-        own = [Fold.of(sources, *side) for side in sides[:_MOST_FOLDS_A_SET]]
-        yield from ((fold, 1 / (len(own) * len(settings.sets))) for fold in own)
+        some = members[:_MOST_FOLDS_A_SET]
+        alone = [([one], [other for other in members if other != one]) for one in some]
+        pooled = [side[::-1] for side in alone]
+        is_hard = settings.search.shift == "hard"
+        for side in alone if is_hard else pooled:
+            yield Fold.of(sources, *side), 1 / (len(some) * len(settings.sets))
+        if is_hard and len(settings.sets) == 1 and len(members) > 2:
+            # Sources can be weighed only where they share a head. These folds teach nothing else.
+            yield from ((Fold.of(sources, *side), 0) for side in pooled)
 
 
 class HeadSearch(Method):
@@ -106,17 +113,20 @@ class HeadSearch(Method):
         starts = read(self.groups["heads"].variables)
         with tf.GradientTape() as tape:
             tape.watch(learned)
-            (coefficients,), (log_penalty, log_weights) = learned.values()
+            (coefficients,), (log_penalty, log_weights) = learned["loss"], learned["logs"]
+            penalty = bounded_penalty(log_penalty)
             inner = [
-                (coefficients, per_logit(tf.exp(log_penalty), fold.classes), weights)
+                (coefficients, per_logit(penalty, fold.classes), self._weights(fold, log_weights))
                 for fold in self.folds
-                for weights in [self._example_weights(fold, log_weights)]
             ]
         scored = zip(self.folds, starts, inner, strict=True)
         heads, errors, slopes = zip(
             *(self._score(*one, batches["test"]) for one in scored), strict=True
         )
-        shared = [tuple(s * x for x in own) for s, own in zip(self.shares, slopes, strict=True)]
+        shared = [
+            (share * of_loss, share * of_penalty, of_weights)
+            for share, (of_loss, of_penalty, of_weights) in zip(self.shares, slopes, strict=True)
+        ]
         gradients = tape.gradient(inner, learned, shared, unconnected_gradients="zero")
         gradients["loss"][0] *= tf.one_hot(LINEAR_TERM, coefficients.shape[0], 0.0, 1.0)
         error = tf.tensordot(_floats(self.shares), tf.stack(errors), 1)
@@ -128,10 +138,11 @@ class HeadSearch(Method):
             return tf.ones_like(log_weights)
         return _MOST_WEIGHT ** tf.tanh(log_weights - tf.reduce_mean(log_weights))
 
-    def _example_weights(self, fold: Fold, log_weights: tf.Tensor) -> tf.Tensor:
-        members = _floats(fold.domains[:, None] == np.arange(len(self.sources)))
-        balance = _floats(class_balanced(fold.labels))
-        return balance * tf.linalg.matvec(members, self.source_weights(log_weights))
+    def _weights(self, fold: Fold, log_weights: tf.Tensor) -> tf.Tensor:
+        """Each example's. They are centred within the fold, so a lone source has weight 1."""
+        members = _floats(fold.domains[:, None] == np.array(fold.trained))
+        own = self.source_weights(tf.stack([log_weights[index] for index in fold.trained]))
+        return _floats(class_balanced(fold.labels)) * tf.linalg.matvec(members, own)
 
     def _score(
         self, fold: Fold, start: tf.Tensor, inner: tuple[tf.Tensor, ...], batch: Batch
@@ -158,14 +169,23 @@ class HeadSearch(Method):
         solve = functools.partial(
             conjugate_gradient, terms=search.solver_terms, damping=search.damping
         )
-        ranks = 2, 1, 0, 1, 2, 2, 1, 2, 2
-        shapes = [[None] * rank for rank in ranks]
-        shapes[1] = self.coefficients.shape
+        vector, matrix = [None], [None, None]
+        shapes = [
+            matrix,  # head
+            *(self.coefficients.shape, [], vector),  # coefficients, penalty, weights
+            *(matrix, matrix, vector),  # inputs, targets, costs
+            *(matrix, matrix),  # held_out, truth
+        ]
         return tf.function(
             lambda *tensors: error_and_gradients(solve, *tensors),
             input_signature=list(map(tf.TensorSpec, shapes)),
             autograph=False,
         )
+
+
+def bounded_penalty(log_penalty: tf.Tensor) -> tf.Tensor:
+    """exp() near 0, and then flat, so that no step size can take the penalty away."""
+    return _MOST_PENALTY ** tf.tanh(log_penalty / float(np.log(_MOST_PENALTY)))
 
 
 def error_and_gradients(

@@ -62,14 +62,14 @@ class LearnedLoss:
 def find_learned(loss: str) -> LearnedLoss | None:
     """What `--loss` names, or None for a loss with a formula."""
     if loss in NAMED_LOSSES:
-        return _read(SHIPPED) if loss == "itl" else None
+        return read_loss(SHIPPED) if loss == "itl" else None
     path = Path(loss).expanduser()
     if not loss or (loss.isidentifier() and not path.exists()):
         raise unknown("--loss", loss, NAMED_LOSSES)
-    return _read(path / "loss.json" if path.is_dir() else path)
+    return read_loss(path / "loss.json" if path.is_dir() else path)
 
 
-def _read(path: Path) -> LearnedLoss:
+def read_loss(path: Path) -> LearnedLoss:
     content = read_json(path, FORMAT)
     coefficients, dataset, domains = map(content.get, ("coefficients", "dataset", "domains"))
     try:
@@ -96,7 +96,7 @@ def _for_heads(content: dict[str, Any]) -> tuple[float, dict[str, float]]:
     penalty, weights = content.get("penalty"), content.get("source_weights")
     numbers = [penalty, *weights.values()] if isinstance(weights, dict) else [None]
     if not all(isinstance(number, int | float) and 0 < number < _LARGEST for number in numbers):
-        raise ValueError("penalty and source_weights must hold positive numbers")
+        raise ValueError("penalty and source_weights must both be given, as positive numbers")
     return content["penalty"], content["source_weights"]
 
 

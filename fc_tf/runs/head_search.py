@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import keras
-import numpy as np
 
 from fc_tf.core.errors import RunFailed
 from fc_tf.data.benchmark import Benchmark, Source
 from fc_tf.itl.config import SearchConfig
-from fc_tf.itl.heads import HeadSearch, HeadSearchSettings
+from fc_tf.itl.heads import HeadSearch, HeadSearchSettings, bounded_penalty
 from fc_tf.models.backbones.base import Backbone, in_series
 from fc_tf.models.loss_file import LearnedLoss
 from fc_tf.runs.in_memory import trainer_in_memory
@@ -51,6 +50,6 @@ def search_heads(sets: Sequence[Sequence[Source]], search: SearchConfig, seed: i
         "folder",
         names,
         [source.fingerprint for source in sources],
-        penalty=float(np.exp(found.log_penalty.numpy())),
+        penalty=float(bounded_penalty(found.log_penalty.value)),
         source_weights=dict(zip(names, weights, strict=True)) if len(sets) == 1 else {},
     )

@@ -42,7 +42,7 @@ def test_every_command_of_the_guide_runs(tmp_path, monkeypatch, paint):
             fill_in(Path("adapted/to_label.csv"))
         assert execute(arguments) == 0, line
 
-    for name in ("labels.csv", "new.csv"):
+    for name in ("answers.csv", "new.csv"):
         rows = csv.DictReader(Path(name).read_text().splitlines())
         assert [row["label"] for row in rows] == ["purple"] * 5 + ["yellow"] * 5
     assert np.load("features.npz")["features"].shape == (10, 128)

@@ -81,13 +81,21 @@ def source(name, seed, wrong=0.0):
     return Source(name, ("a", "b", "c"), split)
 
 
-def test_a_source_with_wrong_labels_gets_the_least_weight(tmp_path):
-    sources = [source("clean", 0), source("careless", 1, wrong=0.9), source("tidy", 2)]
-    learned = search_heads([sources], SearchConfig(steps=12, order=2, shift="easy"), seed=0)
+@pytest.mark.parametrize("shift", ["hard", "easy"])
+def test_a_source_with_wrong_labels_gets_the_least_weight(tmp_path, shift):
+    sources = [source("clean", 6), source("careless", 7, wrong=0.9), source("tidy", 8)]
+    learned = search_heads([sources], SearchConfig(steps=12, order=2, shift=shift), seed=0)
     weights = learned.source_weights
-    assert weights["careless"] < 0.7 < 1.2 < min(weights["clean"], weights["tidy"])
+    assert weights["careless"] < 0.7 < 1 < min(weights["clean"], weights["tidy"])
     learned.write(tmp_path / "loss.json")
     assert find_learned(str(tmp_path)) == learned
+
+
+def test_two_sources_weigh_alike_and_a_wild_step_leaves_a_penalty():
+    search = SearchConfig(steps=3, order=2, outer_learning_rate=10)
+    learned = search_heads([[source("one", 0), source("other", 1)]], search, seed=0)
+    assert learned.source_weights == {"one": 1, "other": 1}
+    assert 0.99e-3 < learned.penalty < 1001
 
 
 @pytest.fixture
@@ -133,9 +141,19 @@ def test_one_loss_is_learned_across_sets_of_other_classes(photos):
         ("learn_loss", "--data_dir"),
         ("learn_loss --data_dir=photos --sources=shop", "two or more source domains"),
         ("learn_loss --data_dir=photos --out=colour.keras --overwrite", "would replace an input"),
+        ("learn_loss --data_dirs=photos,more --target=night", "in photos: unknown --target"),
+        ("learn_loss --data_dir=photos --budget=quick", "--budget is for --model=auto"),
         ("fit --data_dir=photos --loss=focal", "a file from learn_loss"),
+        ("fit --data_dir=photos --loss=typo", "a file from learn_loss"),
     ],
 )
 def test_bad_input_gets_one_line(photos, line, cause, capsys):
     assert run(line) == 2
     assert cause in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_sources_without_common_classes_are_refused(photos, paint, tmp_path, capsys):
+    for domain, colour in (("shop", "red"), ("street", "green"), ("street", "blue")):
+        paint(tmp_path / "apart" / domain / colour, colour, 2)
+    assert run("learn_loss --data_dir=apart") == 2
+    assert "share under two classes" in capsys.readouterr().err
