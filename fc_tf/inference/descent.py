@@ -65,10 +65,12 @@ def taylor_loss(coefficients: Sequence[float] | Array) -> LossAndSlope:
     centre, label_centre, *factors = coefficients
     terms = list(zip(factors, powers(order_of(len(coefficients))), strict=True))
     u = Polynomial([-centre, 1])
-    wrong, right = (
-        sum(w * u**i * v**j / (math.factorial(i) * math.factorial(j)) for w, (i, j) in terms)
-        for v in (-label_centre, 1 - label_centre)
-    )
+
+    def given_label(v: float) -> Polynomial:
+        each = (w * u**i * v**j / (math.factorial(i) * math.factorial(j)) for w, (i, j) in terms)
+        return sum(each, Polynomial([0]))
+
+    wrong, right = given_label(-label_centre), given_label(1 - label_centre)
     extra = right - wrong
     wrong_slope, extra_slope = wrong.deriv(), extra.deriv()
 
