@@ -13,7 +13,8 @@ class Budget:
 
 
 BUDGETS = {
-    "quick": Budget({NAMES_FROM: 128}, tunes=False),
+    # At 128 px, SigLIP 2's centred output has a cosine of 0.47 to that at 224; at 160, of 0.84.
+    "quick": Budget({NAMES_FROM: 160}, tunes=False),
     "default": Budget({NAMES_FROM: 224, "dinov2_small": 168}, tunes=True),
     "best": Budget({NAMES_FROM: 224, "dinov2_base": 168}, tunes=True),
 }
