@@ -3,12 +3,13 @@
 import os
 from dataclasses import dataclass, fields
 
+from fc_tf.api.recipes.budgets import BUDGETS
 from fc_tf.core.config import DATASETS, DataConfig, ReadingConfig
 from fc_tf.core.errors import UserError
 from fc_tf.core.settings import declared, setting
 from fc_tf.inference.engines.choice import ENGINES
 from fc_tf.inference.feature_cache import FeatureCache
-from fc_tf.models.loss_file import LearnedLoss, find_learned
+from fc_tf.models.loss_file import LearnedLoss, find_learned, names_a_file
 
 AUTO = "auto"
 DEFAULT_BACKBONE = "dinov2_small"
@@ -42,9 +43,7 @@ class FitSettings(ReadingConfig, ModelSettings):
     model: str = setting(
         "", f"{AUTO}, {MODELS}; by default {AUTO}, or with --images {DEFAULT_BACKBONE}"
     )
-    budget: str = setting(
-        "default", "the time that --model=auto may take", choices=("quick", "default", "best")
-    )
+    budget: str = setting("default", "the time that --model=auto may take", choices=tuple(BUDGETS))
     data_dir: str = setting("", "several sources: <domain>/<class>/<image>, or a label file")
     images: str = setting("", "one source: <class>/<image>; one image a class is enough")
     target: tuple[str, ...] = setting((), "domains that are held out, and only scored")
@@ -55,7 +54,7 @@ class FitSettings(ReadingConfig, ModelSettings):
 
     @property
     def learned_loss(self) -> LearnedLoss | None:
-        if self.loss.isidentifier() and self.loss != "itl" and not os.path.exists(self.loss):
+        if self.loss not in ("", "itl") and not names_a_file(self.loss):
             raise UserError(f"--loss={self.loss} is no file; fit takes a file from learn_loss")
         return find_learned(self.loss) if self.loss else None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fc_tf.api.learn_loss import FeatureSearch, learn_loss, without_feature_search
 from fc_tf.api.settings import FitSettings
+from fc_tf.cli.options import in_columns
 from fc_tf.core.config import DataConfig, MachineConfig, ModelConfig
 from fc_tf.core.settings import Settings, declared
 from fc_tf.itl.config import FOR_SMALL_MODELS, SearchConfig
@@ -54,11 +55,12 @@ def run(options: Options, settings: Settings) -> None:
 
 def _print_for_fit(options: Options, path: Path) -> None:
     learned = read_loss(path)
-    print(f"Penalty   {learned.penalty:.3g}")
+    rows = [("Penalty", f"{learned.penalty:.3g}")]
     if weights := learned.source_weights:
-        print("Weights  ", ", ".join(f"{name} {weight:.2f}" for name, weight in weights.items()))
+        rows.append(("Weights", ", ".join(f"{name} {own:.2f}" for name, own in weights.items())))
     budget = [f"--budget={options.budget}"] if options.budget != Options.budget else []
-    print("Fit with ", shlex.join([f"--model={options.model}", *budget, f"--loss={path}"]))
+    rows.append(("Fit with", shlex.join([f"--model={options.model}", *budget, f"--loss={path}"])))
+    print(in_columns(rows))
 
 
 def _all(options: Options, settings: Settings) -> Settings:

@@ -51,8 +51,7 @@ class Fold:
     scale: float
     labels: Array
     domains: Array
-    """Positions among all sources, as are `trained` and `held_out`."""
-    trained: list[int]
+    """Positions among all sources, as are `held_out`."""
     held_out: list[int]
     classes: int
 
@@ -65,7 +64,7 @@ class Fold:
         domains = np.repeat(trained, list(map(len, splits)))
         classes = len(sources[trained[0]].classes)
         axes = Axes.of((inputs - centre) / scale)
-        return cls(axes, centre, scale, labels, domains, trained, held_out, classes)
+        return cls(axes, centre, scale, labels, domains, held_out, classes)
 
     def solve(self, start: Array, coefficients: Array, penalty: Array, weights: Array) -> Array:
         loss = taylor_loss(coefficients.astype(float))
@@ -140,8 +139,9 @@ class HeadSearch(Method):
 
     def _weights(self, fold: Fold, log_weights: tf.Tensor) -> tf.Tensor:
         """Each example's. They are centred within the fold, so a lone source has weight 1."""
-        members = _floats(fold.domains[:, None] == np.array(fold.trained))
-        own = self.source_weights(tf.stack([log_weights[index] for index in fold.trained]))
+        trained = np.unique(fold.domains)
+        members = _floats(fold.domains[:, None] == trained)
+        own = self.source_weights(tf.stack([log_weights[index] for index in trained]))
         return _floats(class_balanced(fold.labels)) * tf.linalg.matvec(members, own)
 
     def _score(

@@ -59,13 +59,18 @@ class LearnedLoss:
         write_json(path, content)
 
 
+def names_a_file(loss: str) -> bool:
+    """A bare word does so only if it exists, and is not the name of a loss."""
+    return loss not in ("", *NAMED_LOSSES) and (not loss.isidentifier() or Path(loss).exists())
+
+
 def find_learned(loss: str) -> LearnedLoss | None:
     """What `--loss` names, or None for a loss with a formula."""
     if loss in NAMED_LOSSES:
         return read_loss(SHIPPED) if loss == "itl" else None
-    path = Path(loss).expanduser()
-    if not loss or (loss.isidentifier() and not path.exists()):
+    if not names_a_file(loss):
         raise unknown("--loss", loss, NAMED_LOSSES)
+    path = Path(loss).expanduser()
     return read_loss(path / "loss.json" if path.is_dir() else path)
 
 

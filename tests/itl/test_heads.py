@@ -81,12 +81,14 @@ def source(name, seed, wrong=0.0):
     return Source(name, ("a", "b", "c"), split)
 
 
-@pytest.mark.parametrize("shift", ["hard", "easy"])
-def test_a_source_with_wrong_labels_gets_the_least_weight(tmp_path, shift):
-    sources = [source("clean", 6), source("careless", 7, wrong=0.9), source("tidy", 8)]
+@pytest.mark.parametrize(
+    ("shift", "seed", "least"), [("easy", 0, 1.2), ("easy", 6, 1), ("hard", 6, 1)]
+)
+def test_a_source_with_wrong_labels_gets_the_least_weight(tmp_path, shift, seed, least):
+    sources = [source("clean", seed), source("careless", seed + 1, 0.9), source("tidy", seed + 2)]
     learned = search_heads([sources], SearchConfig(steps=12, order=2, shift=shift), seed=0)
     weights = learned.source_weights
-    assert weights["careless"] < 0.7 < 1 < min(weights["clean"], weights["tidy"])
+    assert weights["careless"] < 0.7 < least < min(weights["clean"], weights["tidy"])
     learned.write(tmp_path / "loss.json")
     assert find_learned(str(tmp_path)) == learned
 
@@ -157,3 +159,9 @@ def test_sources_without_common_classes_are_refused(photos, paint, tmp_path, cap
         paint(tmp_path / "apart" / domain / colour, colour, 2)
     assert run("learn_loss --data_dir=apart") == 2
     assert "share under two classes" in capsys.readouterr().err
+
+
+def test_a_folder_named_like_a_fixed_loss_does_not_hide_the_refusal(photos, tmp_path, capsys):
+    (tmp_path / "focal").mkdir()
+    assert run("fit --data_dir=photos --loss=focal") == 2
+    assert "a file from learn_loss" in capsys.readouterr().err
