@@ -23,18 +23,18 @@ from scipy import stats
 
 from benchmarks import adapt_rivals, adapt_weights
 from benchmarks.folds import Fold, Remembering, fitted, folds
-from fc_tf.api.learn_critic import collect
-from fc_tf.api.sample import read_files
-from fc_tf.api.settings import FitSettings
-from fc_tf.core.atomic import replacing
-from fc_tf.core.files import write_json
-from fc_tf.inference.adaptation.adapt import classifier_of
-from fc_tf.inference.adaptation.episodes import MIXES, Episode, Task, draw_mix, draw_tasks
-from fc_tf.inference.adaptation.learned import Learned
-from fc_tf.inference.adaptation.meta_training import learn
-from fc_tf.inference.adaptation.proposal import propose
-from fc_tf.inference.adaptation.scene import UNLABELLED
-from fc_tf.inference.model import Model
+from fc_tf.adapt.adapt import classifier_of
+from fc_tf.adapt.episodes import MIXES, Episode, Task, draw_mix, draw_tasks
+from fc_tf.adapt.learned import Learned
+from fc_tf.adapt.meta_training import learn
+from fc_tf.adapt.proposal import propose
+from fc_tf.adapt.scene import UNLABELLED
+from fc_tf.fitting.learn_critic import collect
+from fc_tf.fitting.sample import read_files
+from fc_tf.fitting.settings import FitSettings
+from fc_tf.model.model import Model
+from fc_tf.utils.atomic import replacing
+from fc_tf.utils.files import write_json
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from fc_tf.inference.adaptation.classifier import Classifier
-from fc_tf.inference.adaptation.scene import UNLABELLED, Batch
-from fc_tf.inference.head import Array, LinearHead, unit
+from fc_tf.adapt.classifier import Classifier
+from fc_tf.adapt.scene import UNLABELLED, Batch
+from fc_tf.model.head import Array, LinearHead, unit
 
 PENALTIES = 0.03, 0.3
 

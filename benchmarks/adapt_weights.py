@@ -6,8 +6,8 @@ from unittest import mock
 
 import tensorflow as tf
 
-from fc_tf.inference.adaptation import critic
-from fc_tf.inference.adaptation.scene import Scene
+from fc_tf.adapt import critic
+from fc_tf.adapt.scene import Scene
 
 _RATE = 30.0
 

@@ -18,9 +18,9 @@ from scipy.ndimage import gaussian_filter
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from fc_tf.data.audit.copies import THUMBNAIL_SHAPE, find_copies, thumbnail
-from fc_tf.data.images import Pixels, decode
-from fc_tf.data.preprocess import spread
-from fc_tf.data.walk import find_images
+from fc_tf.data.images.decoder import Pixels, decode
+from fc_tf.data.images.preprocess import spread
+from fc_tf.data.readers.walk import find_images
 
 COPIES = 500
 

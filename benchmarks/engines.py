@@ -28,10 +28,10 @@ from PIL import Image
 import fc_tf
 from benchmarks.folds import Fold
 from benchmarks.suite import run_peer
-from fc_tf.core.files import read_json, write_json
-from fc_tf.data.preprocess import spread
-from fc_tf.data.walk import find_images, subfolders
-from fc_tf.inference.feature_cache import NO_CACHE
+from fc_tf.data.images.preprocess import spread
+from fc_tf.data.readers.walk import find_images, subfolders
+from fc_tf.model.feature_cache import NO_CACHE
+from fc_tf.utils.files import read_json, write_json
 
 FORMAT = 1
 FEW = 16

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 import fc_tf
-from fc_tf.core.atomic import replacing
-from fc_tf.data.walk import find_images, subfolders
-from fc_tf.inference.embed import Embedded
-from fc_tf.inference.extractor import StoredExtractor
-from fc_tf.inference.model import Model
+from fc_tf.data.readers.walk import find_images, subfolders
+from fc_tf.model.embed import Embedded
+from fc_tf.model.extractor import StoredExtractor
+from fc_tf.model.model import Model
+from fc_tf.utils.atomic import replacing
 
 STRANGERS = 50
 

@@ -20,18 +20,18 @@ from sklearn.metrics import recall_score
 
 from benchmarks.ingredients import Frozen
 from benchmarks.suite import by_set, with_margins
-from fc_tf.api.learn_loss import as_sources
-from fc_tf.api.recipes import blend
-from fc_tf.api.recipes.learned import learned_head
-from fc_tf.core.files import write_json
-from fc_tf.data.walk import subfolders
-from fc_tf.evaluation.probes import held_out_folds
-from fc_tf.inference.descent import Axes
-from fc_tf.inference.head import Array
-from fc_tf.inference.linear import class_balanced, standardisation
-from fc_tf.itl.config import SearchConfig
-from fc_tf.models.loss_file import LearnedLoss, brier_coefficients
-from fc_tf.runs.head_search import search_heads
+from fc_tf.data.readers.walk import subfolders
+from fc_tf.fitting import blend
+from fc_tf.fitting.learn_loss import as_sources
+from fc_tf.fitting.learned import learned_head
+from fc_tf.methods.itl.config import SearchConfig
+from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients
+from fc_tf.metrics.probes import held_out_folds
+from fc_tf.model.descent import Axes
+from fc_tf.model.head import Array
+from fc_tf.model.head_fitting import class_balanced, standardisation
+from fc_tf.training.head_search import search_heads
+from fc_tf.utils.files import write_json
 
 FORMAT = 1
 RIVALS = ("cross-entropy", "label smoothing", "ridge regression")

@@ -17,15 +17,15 @@ from sklearn.metrics import balanced_accuracy_score
 
 from benchmarks.folds import Fold, fitted, folds
 from benchmarks.suite import by_set, with_margins
-from fc_tf.api.recipes import blend, names
-from fc_tf.api.sample import Sample, read_files
-from fc_tf.api.settings import FitSettings
-from fc_tf.api.validation import angle, expected_accuracy
-from fc_tf.core.files import write_json
-from fc_tf.inference.adaptation.space import in_blocks
-from fc_tf.inference.head import Array
-from fc_tf.inference.linear import fit_head
-from fc_tf.inference.views import VIEWS
+from fc_tf.adapt.space import in_blocks
+from fc_tf.fitting import blend, names
+from fc_tf.fitting.sample import Sample, read_files
+from fc_tf.fitting.settings import FitSettings
+from fc_tf.fitting.validation import angle, expected_accuracy
+from fc_tf.model.head import Array
+from fc_tf.model.head_fitting import fit_head
+from fc_tf.model.views import VIEWS
+from fc_tf.utils.files import write_json
 
 FORMAT = 1
 PENALTIES, NAMES_WEIGHTS = (0.3, 1.0, 3.0), (0, 3.3, 6.7, 13.3)

@@ -19,25 +19,25 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fc_tf.core.config import RunConfig
-from fc_tf.core.files import write_json
-from fc_tf.core.run_folder import RunFolder
+from fc_tf.backbones.build import BackboneSettings
+from fc_tf.backbones.catalog import BACKBONES
 from fc_tf.data.benchmark import Source, Split
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.splits import hold_out, subsample
-from fc_tf.evaluation.targets import FeaturesOf, remembering
-from fc_tf.itl.config import SearchConfig
-from fc_tf.itl.outer import OuterLoop
-from fc_tf.models.backbones.build import BackboneSettings
-from fc_tf.models.backbones.catalog import BACKBONES
-from fc_tf.models.loss_file import NAMED_LOSSES, LearnedLoss
-from fc_tf.models.losses import Loss, make_loss
-from fc_tf.runs.resolve import make_config
+from fc_tf.methods.config import RunConfig
+from fc_tf.methods.itl.config import SearchConfig
+from fc_tf.methods.itl.outer import OuterLoop
+from fc_tf.methods.loss_file import NAMED_LOSSES, LearnedLoss
+from fc_tf.methods.losses import Loss, make_loss
+from fc_tf.metrics.targets import FeaturesOf, remembering
 from fc_tf.studies.formats import markdown_table
 from fc_tf.studies.statistics import compare
 from fc_tf.studies.tables import Table
 from fc_tf.training.inputs import Inputs
 from fc_tf.training.prefix import PrefixSettings
+from fc_tf.training.resolve import make_config
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.files import write_json
 
 FORMAT = 1
 SEEDS, BATCH, CACHED_STAGES = 3, 64, 3

@@ -25,12 +25,12 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import workloads
+from fc_tf.backbones.build import BackboneSettings
 from fc_tf.cli import flags, train
-from fc_tf.core import presets
-from fc_tf.inference.extractor import PretrainedExtractor
-from fc_tf.inference.forward import FREEZE_FROM
 from fc_tf.methods.base import Phase
-from fc_tf.models.backbones.build import BackboneSettings
+from fc_tf.model.extractor import PretrainedExtractor
+from fc_tf.model.forward import FREEZE_FROM
+from fc_tf.training import presets
 from fc_tf.training.engine import Engine
 
 HERE = Path(__file__).parent

@@ -24,9 +24,9 @@ from sklearn.metrics import balanced_accuracy_score
 
 import fc_tf
 from benchmarks.folds import Fold, fitted, folds
-from fc_tf.api.recipes.budgets import BUDGETS
-from fc_tf.core.files import read_json, write_json
-from fc_tf.evaluation.probes import ranks_within_class
+from fc_tf.fitting.budgets import BUDGETS
+from fc_tf.metrics.probes import ranks_within_class
+from fc_tf.utils.files import read_json, write_json
 
 FORMAT = 1
 SHOTS = 5

@@ -17,13 +17,13 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.folds import fitted, folds
 from benchmarks.ingredients import Frozen
 from benchmarks.suite import by_set
-from fc_tf.api.recipes.blend import RIDGE
-from fc_tf.core.files import write_json
-from fc_tf.inference.exemplars import Exemplars
-from fc_tf.inference.familiarity import THRESHOLD, Familiarity
-from fc_tf.inference.head import Array, side_by_side
-from fc_tf.inference.linear import fit_head
-from fc_tf.inference.model import Model
+from fc_tf.fitting.blend import RIDGE
+from fc_tf.model.exemplars import Exemplars
+from fc_tf.model.familiarity import THRESHOLD, Familiarity
+from fc_tf.model.head import Array, side_by_side
+from fc_tf.model.head_fitting import fit_head
+from fc_tf.model.model import Model
+from fc_tf.utils.files import write_json
 
 FORMAT = 1
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from fc_tf import make_config
 from fc_tf.data.benchmark import Benchmark, Source, Split
 from fc_tf.data.stream import Draw, stream
-from fc_tf.runs.assembly import assemble, set_up_machine
+from fc_tf.training.assembly import assemble, set_up_machine
 from fc_tf.training.devices import Machine
 from fc_tf.training.engine import Engine
 

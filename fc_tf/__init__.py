@@ -8,7 +8,7 @@ import importlib
 import os
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # TensorFlow reads these once, as it is imported. It leaves oneDNN off on AMD processors, where it
 # makes convolutions up to several times faster.
@@ -18,18 +18,18 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else it takes all 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 _HOMES = {
-    "fit": "api.fit",
-    "load": "api.load",
-    "Model": "inference.model",
-    "ImageClassifier": "api.classifier",
-    "make_config": "runs.resolve",
-    "RunConfig": "core.config",
-    "train": "runs.train",
-    "learn_loss": "api.learn_loss",
-    "UserError": "core.errors",
-    "TaylorLoss": "models.losses",
+    "fit": "fitting.fit",
+    "load": "model.load",
+    "Model": "model.model",
+    "ImageClassifier": "fitting.classifier",
+    "make_config": "training.resolve",
+    "RunConfig": "methods.config",
+    "train": "training.train",
+    "learn_loss": "fitting.learn_loss",
+    "UserError": "utils.errors",
+    "TaylorLoss": "methods.losses",
     # For writing a method.
-    "setting": "core.settings",
+    "setting": "utils.settings",
     "MethodEntry": "methods.entry",
     "LogUniform": "methods.entry",
     "OneOf": "methods.entry",

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fc_tf.cli import COMMANDS, flags
-from fc_tf.core import presets
+from fc_tf.training import presets
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/*.md"))]

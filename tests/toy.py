@@ -9,8 +9,8 @@ import tensorflow as tf
 from fc_tf import make_config
 from fc_tf.data.benchmark import Benchmark, Source, Split, Target
 from fc_tf.data.stream import stream
-from fc_tf.runs.assembly import assemble, set_up_machine
 from fc_tf.training import devices
+from fc_tf.training.assembly import assemble, set_up_machine
 
 SIZE = 16
 SETTINGS = {

@@ -15,11 +15,12 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from fc_tf.cli import flags
-from fc_tf.core import presets
-from fc_tf.core.atomic import watching_disk
-from fc_tf.core.errors import RunFailed, UserError, unknown
-from fc_tf.core.guest import guest
+from fc_tf.cli.terminal import FlagFormatter, as_flags, say
+from fc_tf.training import presets
 from fc_tf.training.signals import interrupt_on_stop
+from fc_tf.utils.atomic import watching_disk
+from fc_tf.utils.errors import RunFailed, UserError, unknown
+from fc_tf.utils.isolation import isolated_state
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def execute(arguments: Sequence[str]) -> int:
     """Runs one command and returns its exit status."""
     _log_to_terminal()
     try:
-        with guest(), watching_disk("free some space, and run the same command"):
+        with isolated_state(), watching_disk("free some space, and run the same command"):
             _dispatch(list(arguments))
     except UserError as error:
         return _fail(2, f"error: {error}")
@@ -76,7 +77,7 @@ def _dispatch(arguments: list[str]) -> None:
         raise unknown("command", name, COMMANDS)
     command: ModuleType = importlib.import_module(f"fc_tf.cli.{name}")
     if {"-h", "--help", "--helpfull"} & set(arguments):
-        print(flags.usage(command, {} if named else COMMANDS, full="--helpfull" in arguments))
+        say(flags.usage(command, {} if named else COMMANDS, full="--helpfull" in arguments))
     elif _began_under_earlier_presets(command, arguments):
         log.info("the preset has changed since this work began; going on under the earlier one")
         with presets.earlier_versions():
@@ -111,6 +112,7 @@ def _began_under_earlier_presets(command: ModuleType, arguments: Sequence[str]) 
 
 def _log_to_terminal() -> None:
     handler = logging.StreamHandler()
+    handler.setFormatter(FlagFormatter())
     handler.addFilter(_WarningsOnce())
     logger = logging.getLogger("fc_tf")
     logger.handlers = [handler]
@@ -134,5 +136,5 @@ class _WarningsOnce:
 
 
 def _fail(status: int, message: str) -> int:
-    print(message, file=sys.stderr)
+    print(as_flags(message), file=sys.stderr)
     return status

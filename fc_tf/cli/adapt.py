@@ -4,12 +4,13 @@ import os
 import shlex
 from dataclasses import dataclass
 
-from fc_tf.api.load import find_model
 from fc_tf.cli.options import ModelOptions, in_columns, input_images
-from fc_tf.core.errors import UserError
-from fc_tf.core.outputs import TO_LABEL, Output
-from fc_tf.core.settings import Settings, setting
-from fc_tf.inference import storage
+from fc_tf.cli.terminal import say
+from fc_tf.model import storage
+from fc_tf.model.load import find_model
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.outputs import TO_LABEL, Output
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -42,13 +43,13 @@ def run(options: Options, settings: Settings) -> None:
     with out.writing() as folder:
         storage.write(adapted, folder)
 
-    from fc_tf.inference.adaptation.page import summary
+    from fc_tf.adapt.page import summary
 
     report = adapted.report
-    print(in_columns([*summary(report), ("Report", os.path.join(options.out, "report.html"))]))
-    print(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")
+    say(in_columns([*summary(report), ("Report", os.path.join(options.out, "report.html"))]))
+    say(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")
     if report["to_label"]:
         sheet = os.path.join(options.out, TO_LABEL)
         again = [f"--model={options.out}", f"--images={options.images}", f"--labelled={sheet}"]
         again.append(f"--out={os.path.normpath(options.out)}_labelled")
-        print(f"Or fill in {sheet} first: fc-tf adapt {shlex.join(again)}")
+        say(f"Or fill in {sheet} first: fc-tf adapt {shlex.join(again)}")

@@ -3,11 +3,12 @@
 import shlex
 from dataclasses import dataclass
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.guest import load_tensorflow
-from fc_tf.core.paths import local_path
-from fc_tf.core.settings import Settings, setting
+from fc_tf.cli.terminal import say
 from fc_tf.studies.results import read_results
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import load_tensorflow
+from fc_tf.utils.paths import local_path
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -23,7 +24,7 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError("give --study_dir, the folder that sweep was given")
     if options.repeats == 1:
         raise UserError("--repeats=1 compares nothing; give 2 or more, or 0 to skip the searches")
-    results = read_results(local_path(options.study_dir, "--study_dir").absolute())
+    results = read_results(local_path(options.study_dir, "study_dir").absolute())
     if not results.chosen():
         raise UserError(f"{results.folder} has no finished run yet; let sweep run first")
 
@@ -31,5 +32,5 @@ def run(options: Options, settings: Settings) -> None:
     from fc_tf.studies.loss_analyses import write_analyses
 
     for path in write_analyses(results, options.repeats):
-        print(f"Wrote {path}")
-    print(f"To see them together, run: fc-tf report --study_dir={shlex.quote(options.study_dir)}")
+        say(f"Wrote {path}")
+    say(f"To see them together, run: fc-tf report --study_dir={shlex.quote(options.study_dir)}")

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fc_tf.api.load import find_model
 from fc_tf.cli.options import ModelOptions, input_images, name_engine, require_some
-from fc_tf.core.outputs import Output
-from fc_tf.core.settings import Settings, setting
+from fc_tf.cli.terminal import say
+from fc_tf.model.load import find_model
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()
 FORMAT = 1
@@ -30,4 +31,4 @@ def run(options: Options, settings: Settings) -> None:
     with out.writing() as scratch, scratch.open("wb") as file:
         np.savez(file, format=FORMAT, features=embedded.features[embedded.readable], paths=readable)
     name_engine(model)
-    print(f"Wrote the features of {len(readable)} of {len(paths)} images to {options.out}")
+    say(f"Wrote the features of {len(readable)} of {len(paths)} images to {options.out}")

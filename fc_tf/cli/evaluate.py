@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from fc_tf.api.load import find_model, find_run
+from fc_tf.backbones.catalog import PRETRAINED
 from fc_tf.cli.options import ModelOptions, name_engine
-from fc_tf.core.config import DataConfig
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import write_json
-from fc_tf.core.outputs import Output
-from fc_tf.core.settings import Settings, setting
+from fc_tf.cli.terminal import say
+from fc_tf.data.config import DataConfig
 from fc_tf.data.plan import load_targets
-from fc_tf.models.backbones.catalog import PRETRAINED
+from fc_tf.model.load import find_model, find_run
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import write_json
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = (DataConfig,)
 
@@ -30,7 +31,7 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError(
             f"evaluate names its model with --model; add --model={settings['backbone']}"
         )
-    from fc_tf.api.evaluate import data_config, evaluate, table, trained_on
+    from fc_tf.studies.evaluate import data_config, evaluate, table, trained_on
 
     model, run = find_model(options), find_run(options.model)
     inputs = settings.get("data_dir", ""), *options.files
@@ -41,8 +42,8 @@ def run(options: Options, settings: Settings) -> None:
     seen = trained_on(model, run, config, targets)
     result = evaluate(model, targets, options.probes, config.seed, seen)
     name_engine(model)
-    print(f"{options.model} at {config.image_size} px\n{table(result)}")
+    say(f"{options.model} at {config.image_size} px\n{table(result)}")
     if out:
         with out.writing() as scratch:
             write_json(scratch, {**result, "model": options.model, "image_size": config.image_size})
-        print(f"Wrote {options.out}")
+        say(f"Wrote {options.out}")

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from fc_tf.api.load import find_model
-from fc_tf.api.settings import MODELS
+from fc_tf.backbones.build import BackboneSettings
 from fc_tf.cli.options import ModelOptions, input_images
-from fc_tf.core.errors import UserError
-from fc_tf.core.outputs import CARD
-from fc_tf.core.paths import local_path
-from fc_tf.core.settings import Settings, setting
-from fc_tf.inference.deploy import Deployment
-from fc_tf.inference.export import FORMATS
-from fc_tf.models.backbones.build import BackboneSettings
+from fc_tf.cli.terminal import say
+from fc_tf.export import FORMATS
+from fc_tf.export.deploy import Deployment
+from fc_tf.fitting.settings import MODELS
+from fc_tf.model.load import find_model
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.outputs import CARD
+from fc_tf.utils.paths import local_path
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -37,16 +38,16 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError("--images is for a student; add --student=resnet18, or leave it out")
     model = find_model(options)
     # An export has no report, so it must not replace the model that it is made from.
-    inputs = *options.files, options.images, str(local_path(options.model, "--model") / CARD)
+    inputs = *options.files, options.images, str(local_path(options.model, "model") / CARD)
     chosen = {"int8": True} if options.int8 else {}
     deployment = Deployment(options.format, options.out, options.overwrite, inputs, **chosen)
     if options.student:
-        from fc_tf.api.student import distil
+        from fc_tf.export.student import distil
 
         model.require_head(options.model)
         backbone = BackboneSettings.choose(options.student, options.student_size)
         distilled = distil(model, input_images(options.images), backbone, options.student_steps)
-        print(distilled.cost)
+        say(distilled.cost)
         model = distilled.student
     written = deployment.write(model)
-    print(f"Wrote {' and '.join(map(str, written))}")
+    say(f"Wrote {' and '.join(map(str, written))}")

@@ -5,14 +5,15 @@ import os
 import shlex
 from dataclasses import dataclass, replace
 
-from fc_tf.api.fit import find_base, fit_labelled
-from fc_tf.api.sample import read_files
-from fc_tf.api.settings import AUTO, DEFAULT_BACKBONE, FitSettings
-from fc_tf.api.summary import summary
 from fc_tf.cli.options import in_columns, name_engine
-from fc_tf.core.outputs import Output
-from fc_tf.core.settings import Settings, setting
-from fc_tf.inference import storage
+from fc_tf.cli.terminal import say
+from fc_tf.fitting.fit import find_base, fit_labelled
+from fc_tf.fitting.sample import read_files
+from fc_tf.fitting.settings import AUTO, DEFAULT_BACKBONE, FitSettings
+from fc_tf.fitting.summary import summary
+from fc_tf.model import storage
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.settings import Settings, setting
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def run(options: Options, settings: Settings) -> None:
     name_engine(model)
     report = model.report
     backbone = "" if options.model == AUTO else f", on {options.model}"
-    print(f"Fitted {len(model.classes)} classes to {report['images']} images{backbone}.")
+    say(f"Fitted {len(model.classes)} classes to {report['images']} images{backbone}.")
     page = os.path.join(options.out, "report.html")
-    print(in_columns([*summary(report), ("Report", page)]))
-    print(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")
+    say(in_columns([*summary(report), ("Report", page)]))
+    say(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")

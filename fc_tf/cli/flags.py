@@ -8,11 +8,12 @@ from typing import Any
 
 from absl import flags
 
-from fc_tf.core.config import TrainingConfig
-from fc_tf.core.errors import UserError, unknown
-from fc_tf.core.settings import Settings, as_flag, build, declared, parse
+from fc_tf.cli.terminal import offer_flags
 from fc_tf.methods.catalog import METHODS
-from fc_tf.runs.resolve import known_settings
+from fc_tf.methods.config import TrainingConfig
+from fc_tf.training.resolve import known_settings
+from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.settings import Settings, as_flag, build, declared, parse
 
 _EVERYDAY = {
     *("dataset", "data_dir", "target", "image_size", "augment", "val_fraction", "seed"),
@@ -28,6 +29,7 @@ def read(command: ModuleType, arguments: Sequence[str]) -> tuple[Any, Settings]:
     # Presets serve several commands, so a command that takes some run settings accepts them all.
     general = known_settings(*_own_methods(arguments)) if command.RUN_GROUPS else {}
     fields = {**general, **own}
+    offer_flags(fields)
     values = flags.FlagValues()
     for name, field in fields.items():
         define = flags.DEFINE_boolean if field.type is bool else flags.DEFINE_string

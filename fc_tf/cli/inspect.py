@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fc_tf.core.config import DataConfig
-from fc_tf.core.errors import UserError
-from fc_tf.core.outputs import Output
-from fc_tf.core.settings import Settings, setting
-from fc_tf.runs.resolve import make_config
+from fc_tf.cli.terminal import say
+from fc_tf.data.config import DataConfig
+from fc_tf.training.resolve import make_config
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = (DataConfig,)
 
@@ -33,9 +34,9 @@ def run(options: Options, settings: Settings) -> None:
         Output.file(options.out, options.overwrite, inputs)
 
     inventory = take_inventory(config)
-    print("\n".join(describe(inventory)))
+    say("\n".join(describe(inventory)))
     if write:
         inputs += [str(file) for d in inventory.survey.domains for file in d.domain.label_files]
         with Output.file(options.out, options.overwrite, inputs).writing() as scratch:
             write(inventory, scratch)
-        print(f"\nWrote {options.out}")
+        say(f"\nWrote {options.out}")

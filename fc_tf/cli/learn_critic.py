@@ -4,14 +4,15 @@ import os
 import shlex
 from dataclasses import dataclass, replace
 
-from fc_tf.api.fit import find_base
-from fc_tf.api.sample import read_files
-from fc_tf.api.settings import AUTO, MODELS, FitSettings
 from fc_tf.cli.options import ModelOptions
-from fc_tf.core.errors import UserError
-from fc_tf.core.guest import load_tensorflow
-from fc_tf.core.outputs import Output
-from fc_tf.core.settings import Settings, setting
+from fc_tf.cli.terminal import say
+from fc_tf.fitting.fit import find_base
+from fc_tf.fitting.sample import read_files
+from fc_tf.fitting.settings import AUTO, MODELS, FitSettings
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import load_tensorflow
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -35,8 +36,8 @@ def run(options: Options, settings: Settings) -> None:
     out = Output.file(options.out, options.overwrite, [*options.data_dirs, *options.files])
     rows = {path: read_files(replace(fitting, data_dir=path)).rows for path in options.data_dirs}
     load_tensorflow()
-    from fc_tf.api.learn_critic import collect, simulate
-    from fc_tf.inference.adaptation.meta_training import learn
+    from fc_tf.adapt.meta_training import learn
+    from fc_tf.fitting.learn_critic import collect, simulate
 
     episodes = [
         simulate(path, collect(own, fitting, base), options.shifts, options.seed)
@@ -45,8 +46,8 @@ def run(options: Options, settings: Settings) -> None:
     learned = replace(learn(episodes, options.steps, options.seed), command=_command(options))
     with out.writing() as scratch:
         learned.save(scratch)
-    print(f"Wrote {options.out}, from {sum(map(len, episodes))} episodes.")
-    print(f"Next: fc-tf adapt --critic={shlex.quote(options.out)} --model=MODEL --images=FOLDER")
+    say(f"Wrote {options.out}, from {sum(map(len, episodes))} episodes.")
+    say(f"Next: fc-tf adapt --critic={shlex.quote(options.out)} --model=MODEL --images=FOLDER")
 
 
 def _command(options: Options) -> str:

@@ -4,15 +4,17 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from fc_tf.api.learn_loss import FeatureSearch, learn_loss, without_feature_search
-from fc_tf.api.settings import FitSettings
 from fc_tf.cli.options import in_columns
-from fc_tf.core.config import DataConfig, MachineConfig, ModelConfig
-from fc_tf.core.settings import Settings, declared
-from fc_tf.itl.config import FOR_SMALL_MODELS, SearchConfig
-from fc_tf.models.loss_file import read_loss
-from fc_tf.runs.idle import Reasons
-from fc_tf.runs.learn_loss import resolve_search
+from fc_tf.cli.terminal import say
+from fc_tf.data.config import DataConfig
+from fc_tf.fitting.learn_loss import FeatureSearch, learn_loss, without_feature_search
+from fc_tf.fitting.settings import FitSettings
+from fc_tf.methods.config import MachineConfig, ModelConfig
+from fc_tf.methods.itl.config import FOR_SMALL_MODELS, SearchConfig
+from fc_tf.methods.loss_file import read_loss
+from fc_tf.training.idle import Reasons
+from fc_tf.training.learn_loss import resolve_search
+from fc_tf.utils.settings import Settings, declared
 
 RUN_GROUPS = (DataConfig, ModelConfig)
 _USED = declared(DataConfig, MachineConfig).keys() - {"augment", "crop_padding", "steps_per_call"}
@@ -48,9 +50,9 @@ def run(options: Options, settings: Settings) -> None:
     if options.model:
         _print_for_fit(options, path)
         return
-    print(f"Train with  --loss={shlex.quote(str(path))}")
+    say(f"Train with  --loss={shlex.quote(str(path))}")
     if options.steps:
-        print(f"Curves      tensorboard --logdir {shlex.quote(str(path.parent / 'tensorboard'))}")
+        say(f"Curves      tensorboard --logdir {shlex.quote(str(path.parent / 'tensorboard'))}")
 
 
 def _print_for_fit(options: Options, path: Path) -> None:
@@ -60,7 +62,7 @@ def _print_for_fit(options: Options, path: Path) -> None:
         rows.append(("Weights", ", ".join(f"{name} {own:.2f}" for name, own in weights.items())))
     budget = [f"--budget={options.budget}"] if options.budget != Options.budget else []
     rows.append(("Fit with", shlex.join([f"--model={options.model}", *budget, f"--loss={path}"])))
-    print(in_columns(rows))
+    say(in_columns(rows))
 
 
 def _all(options: Options, settings: Settings) -> Settings:

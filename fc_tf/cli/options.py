@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fc_tf.api.settings import ModelSettings
-from fc_tf.core.errors import UserError
-from fc_tf.core.hardware import tensorflow_device
-from fc_tf.core.paths import local_path
-from fc_tf.core.settings import setting
-from fc_tf.data.walk import find_images
-from fc_tf.inference.engines.choice import FLOAT32
-from fc_tf.inference.model import Model
+from fc_tf.data.readers.walk import find_images
+from fc_tf.fitting.settings import ModelSettings
+from fc_tf.model.engines.choice import FLOAT32
+from fc_tf.model.model import Model
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.hardware import tensorflow_device
+from fc_tf.utils.paths import local_path
+from fc_tf.utils.settings import setting
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class ModelOptions(ModelSettings):
 def input_images(images: str) -> list[Path]:
     if not images:
         raise UserError("--images is missing; name a file or folder of images")
-    paths = find_images(local_path(images, "--images"))
+    paths = find_images(local_path(images, "images"))
     if not paths:
         raise UserError(f"--images={images} holds no images")
     return paths

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from fc_tf.api.load import find_model
 from fc_tf.cli.options import ModelOptions, input_images, name_engine, require_some
-from fc_tf.core.outputs import Output
-from fc_tf.core.settings import Settings, setting
-from fc_tf.core.sheets import write_sheet
+from fc_tf.cli.terminal import say
+from fc_tf.model.load import find_model
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.settings import Settings, setting
+from fc_tf.utils.sheets import write_sheet
 
 RUN_GROUPS = ()
 
@@ -29,9 +30,9 @@ def run(options: Options, settings: Settings) -> None:
         write_sheet(scratch, list(table), table.itertuples(index=False))
     name_engine(model)
     counts = table["label"].value_counts().head(5).items()
-    print(f"Wrote labels for {len(table)} of {len(paths)} images to {options.out}")
-    print(f"Most common: {', '.join(f'{label} ({count})' for label, count in counts)}")
+    say(f"Wrote labels for {len(table)} of {len(paths)} images to {options.out}")
+    say(f"Most common: {', '.join(f'{label} ({count})' for label, count in counts)}")
     if options.details:
-        print(f"Unfamiliar: {table['unfamiliar'].sum()}")
+        say(f"Unfamiliar: {table['unfamiliar'].sum()}")
         if model.exemplars is None:
-            print("This model can only judge that by its doubt; one from `fit` judges far better.")
+            say("This model can only judge that by its doubt; one from `fit` judges far better.")

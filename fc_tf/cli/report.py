@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.outputs import Output
-from fc_tf.core.paths import local_path
-from fc_tf.core.settings import Settings, setting
+from fc_tf.cli.terminal import say
 from fc_tf.studies.archive import archive_text, read_study
 from fc_tf.studies.pool import pool
 from fc_tf.studies.results import Results
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.paths import local_path
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()
 
@@ -33,23 +34,23 @@ def run(options: Options, settings: Settings) -> None:
 
     summary = summarise(results, options.baseline, options.metric)
     write_report(results, summary)
-    print(terminal_verdict(summary))
-    print(f"Wrote {results.folder / 'report.html'}, and .md, .json, .csv and .tex beside it.")
+    say(terminal_verdict(summary))
+    say(f"Wrote {results.folder / 'report.html'}, and .md, .json, .csv and .tex beside it.")
     if out:
         with out.writing() as scratch:
             scratch.write_text(archive_text(results), encoding="utf-8")
-        print(f"Wrote {options.out}")
-    print(terminal_next_step(summary))
+        say(f"Wrote {options.out}")
+    say(terminal_next_step(summary))
 
 
 def _read(options: Options) -> Results:
     if not options.study_dir:
         raise UserError("give --study_dir, the folder that sweep was given")
-    path = local_path(options.study_dir, "--study_dir")
+    path = local_path(options.study_dir, "study_dir")
     if not options.studies:
         return read_study(path)
     if options.out:
         raise UserError("--out holds one study; leave it out with --studies")
     if path.is_file() or (path / "study.json").exists():
         raise UserError(f"{path} is a study; give a new --study_dir for the pooled report")
-    return pool([read_study(local_path(name, "--studies")) for name in options.studies], path)
+    return pool([read_study(local_path(name, "studies")) for name in options.studies], path)

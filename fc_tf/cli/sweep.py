@@ -3,18 +3,19 @@
 import shlex
 from dataclasses import dataclass
 
-from fc_tf.core.config import GROUPS
-from fc_tf.core.paths import local_path
-from fc_tf.core.run_folder import RunFolder
-from fc_tf.core.settings import Settings, setting
-from fc_tf.runs.idle import Reasons, idle_in_all
-from fc_tf.runs.resolve import make_config
+from fc_tf.cli.terminal import say
+from fc_tf.methods.config import GROUPS
 from fc_tf.studies import sweep
 from fc_tf.studies.design import Request, design_study, layer, naming, variants_of
 from fc_tf.studies.results import read_results
 from fc_tf.studies.same_data import check_data_is_unchanged
 from fc_tf.studies.study import Study
 from fc_tf.studies.variants import parse_variants
+from fc_tf.training.idle import Reasons, idle_in_all
+from fc_tf.training.resolve import make_config
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.paths import local_path
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = GROUPS
 
@@ -48,7 +49,7 @@ def idle(options: Options, settings: Settings) -> Reasons:
 
 
 def has_begun(options: Options, settings: Settings) -> bool:
-    folder = local_path(options.study_dir, "--study_dir")
+    folder = local_path(options.study_dir, "study_dir")
     return Study.read(folder) is not None and bool(design_study(options, settings))
 
 
@@ -59,7 +60,7 @@ def run(options: Options, settings: Settings) -> None:
     check_data_is_unchanged(design.folder, design.study, runs)
     if options.dry_run:
         for command in sweep.commands(runs):
-            print(command)
+            say(command)
         return
     design.study.record(design.folder)
     tidy = sweep.drop_resume_state if options.drop_resume_state else lambda folder: None
@@ -68,11 +69,11 @@ def run(options: Options, settings: Settings) -> None:
     sweep.execute(runs, options.jobs, finished=len(keys) - len(runs), tidy=tidy)
     report = f"fc-tf report --study_dir={shlex.quote(options.study_dir)}"
     if not all(RunFolder(design.folder / key.path).result.exists() for key in design.study.runs()):
-        print(f"For the report so far, run: {report}")
+        say(f"For the report so far, run: {report}")
         return
     from fc_tf.studies.formats import terminal_next_step, terminal_verdict
     from fc_tf.studies.summary import summarise
 
     summary = summarise(read_results(design.folder))
-    print(f"{terminal_verdict(summary)}\nFor the whole report, run: {report}")
-    print(terminal_next_step(summary))
+    say(f"{terminal_verdict(summary)}\nFor the whole report, run: {report}")
+    say(terminal_next_step(summary))

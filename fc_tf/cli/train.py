@@ -5,12 +5,13 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from fc_tf.core.config import GROUPS
-from fc_tf.core.run_folder import RunFolder
-from fc_tf.core.settings import Settings
-from fc_tf.runs import train as experiment
-from fc_tf.runs.idle import Reasons, idle_settings
-from fc_tf.runs.resolve import make_config
+from fc_tf.cli.terminal import say
+from fc_tf.methods.config import GROUPS
+from fc_tf.training import train as experiment
+from fc_tf.training.idle import Reasons, idle_settings
+from fc_tf.training.resolve import make_config
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def has_begun(options: Options, settings: Settings) -> bool:
 def run(options: Options, settings: Settings) -> None:
     config = make_config(settings)
     if result := experiment.train(config):
-        print(summary(result, experiment.run_folder(config)))
+        say(summary(result, experiment.run_folder(config)))
         for warning in result["warnings"]:
             log.warning(warning)
 

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fc_tf.core.config import DataConfig
-from fc_tf.core.errors import UserError
 from fc_tf.data.benchmark import Benchmark, Source, Split, Target
 from fc_tf.data.cache import Store, open_store
+from fc_tf.data.config import DataConfig
 from fc_tf.data.decoded import Decoded, Survey
-from fc_tf.data.domain import EVERY_SPLIT, Domain, counted, some
-from fc_tf.data.preprocess import WINDOW_SAMPLE, Preprocess
+from fc_tf.data.images.preprocess import WINDOW_SAMPLE, Preprocess
+from fc_tf.data.readers.domain import EVERY_SPLIT, Domain
 from fc_tf.data.splits import hold_out, subsample
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.text import counted, some
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ def _source(config: DataConfig, survey: Survey, decoded: Decoded, store: Store) 
     if not train:
         raise UserError(
             f"the source {decoded.domain.name} has no training images; "
-            "add a train split, or leave it out with --sources"
+            "add a train split, or leave it out with `sources`"
         )
     val = None if "val" in training else _split(decoded, store, names, classes, ("val",))
     if not val:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fc_tf.data.fingerprint import Fingerprint
-from fc_tf.data.preprocess import Preprocess
+from fc_tf.data.images.preprocess import Preprocess
 
 
 @dataclass(frozen=True)

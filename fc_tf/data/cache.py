@@ -13,16 +13,16 @@ import filelock
 import numpy as np
 from numpy.typing import NDArray
 
-from fc_tf.core.atomic import replacing
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import write_json
-from fc_tf.core.progress import progress_bar
 from fc_tf.data.audit.copies import SIDE, THUMBNAIL_SHAPE, thumbnail
-from fc_tf.data.domain import Domain, FileDomain, GeneratedDomain
 from fc_tf.data.fingerprint import digest
-from fc_tf.data.images import ImageInput, Pixels, UnreadableImage, read_all
-from fc_tf.data.preprocess import Preprocess
-from fc_tf.data.squash import squash
+from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage, read_all
+from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.data.images.squash import squash
+from fc_tf.data.readers.domain import Domain, FileDomain, GeneratedDomain
+from fc_tf.utils.atomic import replacing
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import write_json
+from fc_tf.utils.progress import progress_bar
 
 FORMAT = 2
 """Part of every key, so raise it when decoding or resizing changes."""
@@ -86,7 +86,7 @@ def _generate(domain: GeneratedDomain, size: int) -> Store:
     pixels = domain.generate()
     findings = _known_by_digests(pixels)
     if pixels.shape[1:3] != (size, size):
-        from fc_tf.data.resize import resize
+        from fc_tf.data.images.resize import resize
 
         pixels = resize(pixels, size).numpy()
     return Store(pixels, findings, f"{domain.origin}-{size}")
@@ -122,7 +122,7 @@ def _write(domain: Domain, count: int, preprocess: Preprocess, stem: Path) -> No
     if needed > free:
         raise UserError(
             f"caching {domain.name} needs {needed / 1e9:.1f} GB, and {stem.parent} has "
-            f"{free / 1e9:.1f} GB free; give another --cache_dir or a smaller --image_size"
+            f"{free / 1e9:.1f} GB free; give another `cache_dir` or a smaller `image_size`"
         )
     black = np.zeros(shape[1:], np.uint8)
     with replacing(stem.with_suffix(".npy")) as scratch, scratch.open("wb") as file:

@@ -48,7 +48,7 @@ def merged_spellings(domain: str, classes: Mapping[str, str]) -> Iterator[str]:
     for own in sorted(sorted(own) for own in labels.values() if len(own) > 1):
         yield (
             f"in {domain}, {' and '.join(map(repr, own))} are read as one class; "
-            "--match_classes=exact keeps them apart"
+            "`match_classes=exact` keeps them apart"
         )
 
 

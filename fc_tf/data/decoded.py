@@ -10,8 +10,9 @@ import numpy as np
 from fc_tf.data.audit.checks import Problem, find_problems
 from fc_tf.data.cache import Findings
 from fc_tf.data.classes import Vocabulary, can_be_scored, merged_spellings
-from fc_tf.data.domain import EVERY_SPLIT, Domain, Example, Row, counted, printable, some
 from fc_tf.data.fingerprint import Fingerprint
+from fc_tf.data.readers.domain import EVERY_SPLIT, Domain, Example, Row
+from fc_tf.utils.text import counted, printable, some
 
 
 @dataclass(frozen=True)

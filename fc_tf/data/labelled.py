@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from fc_tf.core.config import DataConfig
-from fc_tf.core.errors import UserError
-from fc_tf.core.paths import local_path
 from fc_tf.data.audit.checks import find_problems
 from fc_tf.data.classes import Vocabulary, merged_spellings
-from fc_tf.data.domain import Domain, FileDomains, Row, printable, ready
-from fc_tf.data.images import Pixels
+from fc_tf.data.config import DataConfig
+from fc_tf.data.images.decoder import Pixels
 from fc_tf.data.plan import check_addressable, checked, find_domains, layout_note
-from fc_tf.data.sources import class_folders, folder, manifest
-from fc_tf.data.walk import Folder, scan
+from fc_tf.data.readers import class_folders, folder, manifest
+from fc_tf.data.readers.domain import Domain, FileDomains, Row, ready
+from fc_tf.data.readers.walk import Folder, scan
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.paths import local_path
+from fc_tf.utils.text import printable
 
 __all__ = ["Labelled", "Row", "holds_domains", "read_classes", "read_domains", "serious_findings"]
 
@@ -34,7 +35,7 @@ class Labelled:
 
 
 def read_domains(config: DataConfig) -> Labelled:
-    """Every domain of `--data_dir`. Classes that differ only in spelling become one."""
+    """Every domain of `data_dir`. Classes that differ only in spelling become one."""
     found = find_domains(config)
     check_addressable(config, found)
     domains = [read() for read in found.values()]
@@ -42,8 +43,8 @@ def read_domains(config: DataConfig) -> Labelled:
 
 
 def read_classes(images: str, config: DataConfig | None = None) -> Labelled:
-    """What `--images` names: the images of one source, in any layout or label file."""
-    root = local_path(images, "--images")
+    """What `images` names: the images of one source, in any layout or label file."""
+    root = local_path(images, "images")
     config = replace(config or DataConfig(), data_dir=str(root), target=(), domain_column="none")
     if root.is_dir():
         found = folder.read(scan(Path(os.path.abspath(root))), config, _as_one_domain)
@@ -60,7 +61,7 @@ def read_classes(images: str, config: DataConfig | None = None) -> Labelled:
 
 
 def holds_domains(path: Path, config: DataConfig | None = None) -> bool:
-    """Whether a bare path is to be read as `--data_dir`, and not as `--images`."""
+    """Whether a bare path is to be read as `data_dir`, and not as `images`."""
     try:
         domains = folder.find(replace(config or DataConfig(), data_dir=str(path)))
         listed = [read() for read in domains.values()]
@@ -90,7 +91,7 @@ def serious_findings(
 def _as_one_domain(root: Folder) -> FileDomains:
     if not root.filled:
         raise UserError(
-            f"{root.path} has no class folders; --images is a folder of <class>/<image>, "
+            f"{root.path} has no class folders; `images` is a folder of <class>/<image>, "
             "or a label file"
         )
     return ready([class_folders.read_one(root.name, root)])

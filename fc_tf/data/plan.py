@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fc_tf.core.config import DataConfig
-from fc_tf.core.errors import UserError, unknown
 from fc_tf.data.assemble import assemble
 from fc_tf.data.benchmark import Benchmark, Plan, Target
 from fc_tf.data.classes import Vocabulary, nearly_same
-from fc_tf.data.domain import Domain, Domains, printable, some
-from fc_tf.data.preprocess import Preprocess
-from fc_tf.data.sources import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
-from fc_tf.data.sources.class_names import apply_class_names
+from fc_tf.data.config import DataConfig
+from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.data.readers import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
+from fc_tf.data.readers.class_names import apply_class_names
+from fc_tf.data.readers.domain import Domain, Domains
+from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.text import printable, some
 
 logger = logging.getLogger(__name__)
 
@@ -63,9 +64,9 @@ def plan_benchmark(config: DataConfig, preprocess: Preprocess | None = None) -> 
 
 
 def load_targets(config: DataConfig, preprocess: Preprocess | None = None) -> tuple[Target, ...]:
-    """The `--target` domains, or all of them, without reading any source."""
+    """The `target` domains, or all of them, without reading any source."""
     found = find_domains(config)
-    _check_names("--target", config.target, found)
+    _check_names("`target`", config.target, found)
     domains = [found[name]() for name in config.target or found]
     logger.info("%s", layout_note(config, domains))
     return assemble(config, (), domains, False, preprocess).targets
@@ -79,7 +80,7 @@ def find_domains(config: DataConfig) -> Domains:
 
 
 def checked(domain: Domain, config: DataConfig) -> Domain:
-    """With the names of `--class_names`, and none that a model or report could not store."""
+    """With the names of `class_names`, and none that a model or report could not store."""
     if config.class_names:
         apply_class_names(domain, Path(config.class_names).expanduser())
     for name in (domain.name, *domain.labels()):
@@ -93,15 +94,15 @@ def checked(domain: Domain, config: DataConfig) -> Domain:
 def check_addressable(config: DataConfig, names: Collection[str]) -> None:
     """Refuses flags that may mean a domain whose name they cannot hold."""
     if "none" in names and not config.target:
-        raise UserError("a domain is named 'none', which to --target means no domain; rename it")
+        raise UserError("a domain is named 'none', which to `target` means no domain; rename it")
     given = {*config.target, *config.sources}
     for name in names:
         if "," in name and {part.strip() for part in name.split(",")} <= given:
-            raise UserError(f"--target and --sources read {name!r} as a list; rename that domain")
+            raise UserError(f"`target` and `sources` read {name!r} as a list; rename that domain")
 
 
 def layout_note(config: DataConfig, domains: Sequence[Domain]) -> str:
-    layouts = dict.fromkeys(domain.layout or f"--dataset={config.dataset}" for domain in domains)
+    layouts = dict.fromkeys(domain.layout or f"`dataset={config.dataset}`" for domain in domains)
     what = f"read {config.data_dir}" if config.data_dir else "read the data"
     return printable(f"{what} as {some(layouts, 3)}")
 
@@ -110,11 +111,11 @@ def list_domains(config: DataConfig) -> Listing:
     found = find_domains(config)
     sources, targets = ([found[name]() for name in names] for names in _roles(config, found))
     if config.heads != "auto":
-        shared, reason = config.heads == "shared", f"--heads={config.heads}"
+        shared, reason = config.heads == "shared", f"`heads={config.heads}`"
     elif shared := nearly_same([domain.classes() for domain in sources]):
-        reason = "they name the same classes, or nearly; --heads=per_domain overrides"
+        reason = "they name the same classes, or nearly; `heads=per_domain` overrides"
     else:
-        reason = "they name different classes; --heads=shared overrides"
+        reason = "they name different classes; `heads=shared` overrides"
     layout = layout_note(config, [*sources, *targets])
     choice = "the sources share one head" if shared else "each source has its own head"
     return Listing(sources, targets, shared, layout, f"{choice} ({reason})")
@@ -131,14 +132,14 @@ def _check_classes(heads: Sequence[Collection[str]], listing: Listing) -> None:
 def _roles(config: DataConfig, names: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the sources and of the targets."""
     check_addressable(config, names)
-    _check_names("--target", config.target, names)
-    _check_names("--sources", config.sources, names)
+    _check_names("`target`", config.target, names)
+    _check_names("`sources`", config.sources, names)
     if both := [name for name in config.sources if name in config.target]:
-        raise UserError(f"{both[0]!r} is in both --sources and --target; take it out of one")
+        raise UserError(f"{both[0]!r} is in both `sources` and `target`; take it out of one")
     wanted = config.sources or names
     sources = tuple(name for name in names if name in wanted and name not in config.target)
     if not sources:
-        raise UserError("--target names every domain, which leaves no source to train on")
+        raise UserError("`target` names every domain, which leaves no source to train on")
     return sources, config.target
 
 

@@ -3,9 +3,9 @@
 import keras
 import tensorflow as tf
 
+from fc_tf.backbones.base import in_series
 from fc_tf.data.stream import Batch
-from fc_tf.models.backbones.base import in_series
-from fc_tf.models.losses import cross_entropy
+from fc_tf.methods.losses import cross_entropy
 
 
 def discriminator(inputs: int, domains: int) -> keras.Model:

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from fc_tf.core.config import RunConfig
-from fc_tf.core.run_folder import Record
+from fc_tf.backbones.base import Predictor
 from fc_tf.data.benchmark import Source
 from fc_tf.data.stream import Batch, Batches, Draw
+from fc_tf.methods.config import RunConfig
 from fc_tf.methods.context import Context
-from fc_tf.models.backbones.base import Predictor
-from fc_tf.models.network import Hook, Network, Weights, read
+from fc_tf.methods.network import Hook, Network, Weights, read
+from fc_tf.training.run_folder import Record
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import math
 import pkgutil
 from dataclasses import dataclass
 
-from fc_tf.core.config import RunConfig
-from fc_tf.core.errors import UserError, unknown
-from fc_tf.core.settings import setting
+from fc_tf.backbones.catalog import find_backbone
+from fc_tf.methods.config import RunConfig
 from fc_tf.methods.entry import LogUniform, MethodEntry, OneOf
-from fc_tf.models.backbones.catalog import find_backbone
+from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.settings import setting
 
-_MOST_CRITIC_WEIGHTS = 100_000_000
+_MAX_CRITIC_WEIGHTS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class FeatureCriticSettings:
         "exact", "first_order leaves out the virtual step", choices=("exact", "first_order")
     )
     virtual_step: str = setting(
-        "scheduled", "fixed keeps it at --learning_rate", choices=("scheduled", "fixed")
+        "scheduled", "fixed keeps it at `learning_rate`", choices=("scheduled", "fixed")
     )
     meta_every: int = setting(1, "update the critic every this many steps", minimum=1)
     pretrain_share: float = setting(0.0, "share of the steps, at the start, of AGG", maximum=1)
@@ -38,13 +38,13 @@ def _check_feature_critic(config: RunConfig) -> None:
     settings = config.method_settings
     if math.fsum([settings.pretrain_share, settings.warmup_share, settings.finetune_share]) > 1:
         raise UserError(
-            "--pretrain_share, --warmup_share and --finetune_share add up to more than 1; lower one"
+            "`pretrain_share`, `warmup_share` and `finetune_share` add up to more than 1; lower one"
         )
     weights = find_backbone(config.backbone).width ** 2 * settings.critic_width
-    if settings.critic == "flatten" and weights > _MOST_CRITIC_WEIGHTS:
+    if settings.critic == "flatten" and weights > _MAX_CRITIC_WEIGHTS:
         raise UserError(
-            f"--critic=flatten would need {weights:,} weights on {config.backbone}, over the limit "
-            f"of {_MOST_CRITIC_WEIGHTS:,}; use --critic=mlp or a smaller --critic_width"
+            f"`critic=flatten` would need {weights:,} weights on {config.backbone}, over the limit "
+            f"of {_MAX_CRITIC_WEIGHTS:,}; use `critic=mlp` or a smaller `critic_width`"
         )
 
 
@@ -148,7 +148,7 @@ class SpreadSettings:
 def _check_swad(config: RunConfig) -> None:
     if config.averaging != "swad":
         raise UserError(
-            f"--method=swad clashes with --averaging={config.averaging}; set it to swad"
+            f"`method=swad` clashes with `averaging={config.averaging}`; set it to swad"
         )
 
 
@@ -331,12 +331,12 @@ def find_method(name: str) -> MethodEntry:
     """A built-in method by name, or a user's own by "package.module:ENTRY"."""
     if ":" not in name:
         if name not in METHODS:
-            raise unknown("--method", name, METHODS)
+            raise unknown("`method`", name, METHODS)
         return METHODS[name]
     try:
         entry = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"--method={name}: {error}; install it or add it to PYTHONPATH") from None
+        raise UserError(f"`method={name}`: {error}; install it or add it to PYTHONPATH") from None
     if not isinstance(entry, MethodEntry):
-        raise UserError(f"--method={name} must name an fc_tf.MethodEntry")
+        raise UserError(f"`method={name}` must name an fc_tf.MethodEntry")
     return entry

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from fc_tf.models.network import Weights
+from fc_tf.methods.network import Weights
 
 
 @dataclass(frozen=True)

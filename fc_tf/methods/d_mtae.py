@@ -9,10 +9,10 @@ import tensorflow as tf
 from fc_tf.data.stream import Batch
 from fc_tf.methods.base import Group, Objective, Parameters, Phase, SampleSources, call
 from fc_tf.methods.context import Context
+from fc_tf.methods.network import pick
 from fc_tf.methods.shallow import Array, Shallow
-from fc_tf.models.network import pick
 
-_MOST_SVM_IMAGES = 1000
+_MAX_SVM_IMAGES = 1000
 
 
 class DMtae(Shallow):
@@ -62,5 +62,5 @@ class DMtae(Shallow):
         return [*super().phases(), Phase(0, begin=self.fit)]
 
     def fit(self, sample: SampleSources) -> Mapping[str, list[Array]]:
-        inputs, labels = map(np.concatenate, zip(*sample(_MOST_SVM_IMAGES), strict=True))
+        inputs, labels = map(np.concatenate, zip(*sample(_MAX_SVM_IMAGES), strict=True))
         return {"classifier": self.fit_svm(self.encoder(inputs).numpy(), labels)}

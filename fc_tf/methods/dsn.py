@@ -6,12 +6,12 @@ Shared and private features together rebuild a thumbnail of the image; only shar
 import keras
 import tensorflow as tf
 
+from fc_tf.backbones.base import in_series
 from fc_tf.data.stream import Batch
 from fc_tf.methods.adversary import discriminator, domain_losses, reverse
 from fc_tf.methods.base import Group, Method, Objective, Parameters, call
 from fc_tf.methods.context import Context
-from fc_tf.models.backbones.base import in_series
-from fc_tf.models.network import pick
+from fc_tf.methods.network import pick
 
 _THUMBNAIL = 14
 

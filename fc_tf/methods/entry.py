@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fc_tf.core.config import RunConfig
-from fc_tf.core.settings import Settings
+from fc_tf.methods.config import RunConfig
+from fc_tf.utils.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class MethodEntry:
     shared_classes: bool = False
     """Whether every source must have the same classes."""
     meta_test: bool = False
-    """Whether each step holds out `--meta_test_domains` besides those it trains on."""
+    """Whether each step holds out `meta_test_domains` besides those it trains on."""
     draws_some: bool = False
-    """Whether a step draws `--meta_train_domains` sources, though it holds none out."""
+    """Whether a step draws `meta_train_domains` sources, though it holds none out."""
     trains_extractor: bool = False
     """Whether it has nothing to do when every stage is frozen."""
     fixed_features: bool = False

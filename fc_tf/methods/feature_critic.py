@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from fc_tf.core.run_folder import Record
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.agg import Agg
 from fc_tf.methods.base import Group, Method, Phase, Update, add, descend, dot, scaled
 from fc_tf.methods.context import Context
-from fc_tf.models.critics import CRITICS
-from fc_tf.models.losses import cross_entropy
-from fc_tf.models.network import Weights, read
+from fc_tf.methods.critics import CRITICS
+from fc_tf.methods.losses import cross_entropy
+from fc_tf.methods.network import Weights, read
+from fc_tf.training.run_folder import Record
 
 _RATIO = "gradient/auxiliary_to_supervised"
 _VANISHED = 1e-3

@@ -6,7 +6,7 @@ import tensorflow as tf
 from fc_tf.data.stream import Batches
 from fc_tf.methods.base import Method, Update, state
 from fc_tf.methods.context import Context
-from fc_tf.models.network import read
+from fc_tf.methods.network import read
 
 
 class GroupDro(Method):

@@ -25,7 +25,7 @@ from fc_tf.methods.base import (
 )
 from fc_tf.methods.context import Context
 from fc_tf.methods.kernels import is_kernel
-from fc_tf.models.network import Weights, pick, read
+from fc_tf.methods.network import Weights, pick, read
 
 
 class MetaRegExtractor(Method):

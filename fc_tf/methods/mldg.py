@@ -5,7 +5,7 @@ import tensorflow as tf
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.base import Method, Update, add, descend, scaled
 from fc_tf.methods.context import Context
-from fc_tf.models.network import Weights
+from fc_tf.methods.network import Weights
 
 
 class Mldg(Method):

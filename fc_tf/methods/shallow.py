@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
+from fc_tf.backbones.base import Predictor, in_series
 from fc_tf.methods.base import Group, Method
-from fc_tf.models.backbones.base import Predictor, in_series
-from fc_tf.models.fitted import dense_weights
+from fc_tf.model.fitted import dense_weights
 
 Array = NDArray[Any]
 

@@ -16,7 +16,7 @@ from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.base import Group, Method, Objective, Parameters, Update
 from fc_tf.methods.context import Context
 from fc_tf.methods.kernels import is_kernel
-from fc_tf.models.network import Weights, pick, read
+from fc_tf.methods.network import Weights, pick, read
 
 _RELATIVE_ERROR = 1e-3
 

@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import Any
 
 from fc_tf.studies.results import Finished, Results
-from fc_tf.studies.statistics import FEWEST_TO_FORECAST
+from fc_tf.studies.statistics import MIN_TO_FORECAST
 
-_MOST_CLASSES = 3
+_MAX_CLASSES = 3
 
 
 def leader(methods: dict[str, dict[str, Any]], baseline: str) -> str:
@@ -32,7 +32,7 @@ def worst_classes(runs: list[Finished]) -> list[dict[str, Any]]:
     listed = []
     for domain, classes in accuracies.items():
         means = {name: fmean(values) for name, values in classes.items() if min(values) < 1}
-        for name in sorted(means, key=means.__getitem__)[:_MOST_CLASSES]:
+        for name in sorted(means, key=means.__getitem__)[:_MAX_CLASSES]:
             taken_for = max(
                 mistakes[domain, name], key=mistakes[domain, name].__getitem__, default=None
             )
@@ -51,8 +51,8 @@ def next_step(results: Results, methods: dict[str, dict[str, Any]], name: str) -
     is_open = any(row["verdict"].startswith("cannot tell") for row in methods.values())
     if methods[name]["verdict"] == "better":
         text = f"use {name}."
-    elif is_open and seeds < FEWEST_TO_FORECAST:
-        text = f"keep {name}, or look again with {FEWEST_TO_FORECAST} or more new --seeds."
+    elif is_open and seeds < MIN_TO_FORECAST:
+        text = f"keep {name}, or look again with {MIN_TO_FORECAST} or more new --seeds."
     else:
         text = f"keep {name}, as nothing here beats it."
     if not runs[0].folder.flags.exists():

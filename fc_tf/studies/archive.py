@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import read_json, reading_json
-from fc_tf.core.run_folder import LATER_SETTINGS, RunFolder
 from fc_tf.studies.results import Finished, Results, read_results
 from fc_tf.studies.study import RunKey, Study
+from fc_tf.training.run_folder import LATER_SETTINGS, RunFolder
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import read_json, reading_json
 
 FORMAT = 1
 _PER_MACHINE = "run_dir", "cache_dir"

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fc_tf.core.config import DataConfig, ModelConfig, RunConfig
-from fc_tf.core.errors import UserError, unknown
-from fc_tf.core.paths import local_path
-from fc_tf.core.presets import laid_over
-from fc_tf.core.run_folder import folder_name
-from fc_tf.core.settings import Settings, declared, setting
+from fc_tf.data.config import DataConfig
 from fc_tf.data.plan import plan_benchmark
-from fc_tf.runs.resolve import known_settings, make_config
+from fc_tf.methods.config import ModelConfig, RunConfig
 from fc_tf.studies.search import RANGES, SELECTION_RULES, draw_trial
 from fc_tf.studies.study import PER_RUN, RunKey, Study, learns_loss
 from fc_tf.studies.variants import find_variants, parse_variants
+from fc_tf.training.presets import laid_over
+from fc_tf.training.resolve import known_settings, make_config
+from fc_tf.training.run_folder import folder_name
+from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.paths import local_path
+from fc_tf.utils.settings import Settings, declared, setting
 
 _LOSS_SEARCH_SETTINGS = declared(DataConfig, ModelConfig)
 
@@ -24,11 +25,11 @@ _LOSS_SEARCH_SETTINGS = declared(DataConfig, ModelConfig)
 @dataclass(frozen=True)
 class Request:
     study_dir: str = setting("", "the study's folder")
-    methods: tuple[str, ...] = setting((), "methods, variants or presets; else agg and --method")
+    methods: tuple[str, ...] = setting((), "methods, variants or presets; else agg and `method`")
     targets: tuple[str, ...] = setting((), "one run each: domains, a+b for several at once, or all")
     seeds: tuple[int, ...] = setting((0, 1, 2), "every method runs with each of these")
     variants: str = setting("", "your own variants, as 'name: flag=value flag=value; name2: ...'")
-    single_source: bool = setting(False, "train on each of --targets and test on the other domains")
+    single_source: bool = setting(False, "train on each of `targets` and test on the other domains")
     trials: int = setting(1, "random-search trials per method", minimum=1, maximum=1000)
     search_ranges: str = setting(
         "factors", "trials scale the run's rate and decay, or draw DomainBed's", choices=RANGES
@@ -97,7 +98,7 @@ class Design:
 
 def design_study(request: Request, settings: Settings) -> Design:
     _check(request)
-    folder = local_path(request.study_dir, "--study_dir").absolute()
+    folder = local_path(request.study_dir, "study_dir").absolute()
     stored = Study.read(folder)
     own_flags = variants_of(request, settings)
     shared = {name: value for name, value in settings.items() if name not in PER_RUN}
@@ -149,24 +150,24 @@ def naming(what: str) -> Iterator[None]:
 
 def _check(request: Request) -> None:
     if not request.study_dir:
-        raise UserError("give --study_dir, the folder for the study's runs")
+        raise UserError("give `study_dir`, the folder for the study's runs")
     if not request.seeds:
-        raise UserError("--seeds is empty; give a list such as 0,1,2")
+        raise UserError("`seeds` is empty; give a list such as 0,1,2")
     if request.trials == 1 and request.select_by in ("leave_one_source_out", "oracle"):
-        raise UserError(f"--select_by={request.select_by} chooses among trials; give --trials")
+        raise UserError(f"`select_by={request.select_by}` chooses among trials; give `trials`")
     if request.single_source and request.select_by == "leave_one_source_out":
-        raise UserError("--single_source has no source to leave out; give another --select_by")
+        raise UserError("`single_source` has no source to leave out; give another `select_by`")
 
 
 def _check_targets(study: Study, targets: tuple[str, ...]) -> None:
     for target in targets:
         if not target:
-            raise UserError(f"give --targets: all, or some of {', '.join(study.domains)}")
+            raise UserError(f"give `targets`: all, or some of {', '.join(study.domains)}")
         for name in study.members(target):
             if name not in study.domains:
-                raise unknown("domain in --targets", name, study.domains)
+                raise unknown("domain in `targets`", name, study.domains)
         if not study.others(target):
-            raise UserError(f"--targets={target} leaves no other domain")
+            raise UserError(f"`targets={target}` leaves no other domain")
 
 
 def _val_fraction(

@@ -12,26 +12,27 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, logit
 
-from fc_tf.core.atomic import replacing
-from fc_tf.core.config import DataConfig, MachineConfig, ModelConfig
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import read_json, write_json
-from fc_tf.core.run_folder import Record, RunFolder, folder_name
-from fc_tf.core.settings import declared
 from fc_tf.data.benchmark import Split
+from fc_tf.data.config import DataConfig
 from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.splits import subsample
-from fc_tf.itl import shape
-from fc_tf.models.losses import make_loss
-from fc_tf.runs import train as experiment
-from fc_tf.runs.assembly import assemble, set_up_machine
-from fc_tf.runs.learn_loss import learn_loss
-from fc_tf.runs.resolve import make_config
-from fc_tf.runs.resume import stored_preprocess
+from fc_tf.methods.config import MachineConfig, ModelConfig
+from fc_tf.methods.itl import shape
+from fc_tf.methods.losses import make_loss
 from fc_tf.studies.loss_plots import Array, Plots
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.study import learns_loss
 from fc_tf.training import checkpoints
+from fc_tf.training import train as experiment
+from fc_tf.training.assembly import assemble, set_up_machine
+from fc_tf.training.learn_loss import learn_loss
+from fc_tf.training.resolve import make_config
+from fc_tf.training.resume import stored_preprocess
+from fc_tf.training.run_folder import Record, RunFolder, folder_name
+from fc_tf.utils.atomic import replacing
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import read_json, write_json
+from fc_tf.utils.settings import declared
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +140,7 @@ class LossStudy:
             if None not in pair:
                 points[run.key.target][run.key.variant].append(pair)
         if not points:
-            raise UserError("the runs have no validation split; give sweep --val_fraction=0.1")
+            raise UserError("the runs have no validation split; give sweep `val_fraction=0.1`")
         means = {
             target: {
                 name: {
@@ -155,7 +156,7 @@ class LossStudy:
 
     def repeatability(self, repeats: int) -> Analysis:
         if not repeats:
-            raise UserError("--repeats is 0")
+            raise UserError("`repeats` is 0")
         curves, accuracies = [], []
         for seed in range(repeats):
             log.info("search %d of %d, and a run with its loss", seed + 1, repeats)

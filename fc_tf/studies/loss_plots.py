@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from PIL import Image
 
-from fc_tf.core.run_folder import Record
+from fc_tf.training.run_folder import Record
 
 Array = NDArray[Any]
 Where = Mapping[str, Any]

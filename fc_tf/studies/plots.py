@@ -15,12 +15,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import reading_json
-from fc_tf.core.run_folder import FORMAT, RunFolder
 from fc_tf.studies.results import Finished
 from fc_tf.studies.summary import Summary
 from fc_tf.studies.tables import by_merit, friedman_sentence, label, metric_title
+from fc_tf.training.run_folder import FORMAT, RunFolder
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import reading_json
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _STYLE = {
 }
 _WIDTH = 10
 _LOSSES = ("supervised", "auxiliary", "meta")
-_MOST_CURVES = 10
+_MAX_CURVES = 10
 _LEGEND_INCHES = 0.55
 _GREY = "0.85"
 
@@ -156,7 +156,7 @@ def _losses(summary: Summary, runs: list[Finished]) -> Drawing:
         tags = {tag for record in curves[name] for tag in record}
         return name == summary["baseline"], sum(f"loss/{loss}" in tags for loss in _LOSSES)
 
-    names = sorted(curves, key=interest, reverse=True)[:_MOST_CURVES]
+    names = sorted(curves, key=interest, reverse=True)[:_MAX_CURVES]
     losses = _LOSSES if any(interest(name)[1] > 1 for name in names) else _LOSSES[:1]
     figure = Figure((_WIDTH, 2.8), layout="constrained")
     for axes, loss in zip(figure.subplots(1, len(losses), squeeze=False)[0], losses, strict=True):

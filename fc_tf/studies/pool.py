@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.run_folder import RunFolder
-from fc_tf.core.settings import Settings, changed
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.study import RunKey, Study
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.settings import Settings, changed
 
 
 class _Pooled(Results):
@@ -22,7 +22,7 @@ def pool(studies: Sequence[Results], folder: Path) -> Results:
     """A target is named after its study's folder, as in pacs/sketch."""
     named = {results.folder.resolve().name: results for results in studies}
     if len(named) < len(studies):
-        raise UserError("--studies names two folders alike; list each once, or rename one")
+        raise UserError("`studies` names two folders alike; list each once, or rename one")
     runs, missing = {}, []
     for name, results in named.items():
         for run in results.chosen():

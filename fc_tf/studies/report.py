@@ -8,14 +8,14 @@ from pathlib import Path
 
 import jinja2
 
-from fc_tf.core.atomic import replacing, watching_disk
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import write_json, write_text
-from fc_tf.core.sheets import write_sheet
 from fc_tf.studies import formats, tables
 from fc_tf.studies.plots import Picture, draw_all
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.summary import Summary
+from fc_tf.utils.atomic import replacing, watching_disk
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import write_json, write_text
+from fc_tf.utils.sheets import write_sheet
 
 _SCORES_HEADER = "method", "targets", "domain", "seed", "trial", "select_by", "metric", "value"
 _OURS = {

@@ -6,12 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fc_tf.core.config import RunConfig
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import naming_damage
-from fc_tf.core.run_folder import LATER_SETTINGS, RunFolder
-from fc_tf.core.settings import Settings, declared
 from fc_tf.methods.catalog import METHODS
+from fc_tf.methods.config import RunConfig
 from fc_tf.studies.same_data import check_same_data
 from fc_tf.studies.study import (
     RESERVED_FOLDERS,
@@ -22,6 +18,10 @@ from fc_tf.studies.study import (
     learns_loss,
 )
 from fc_tf.studies.variants import BUILT_IN
+from fc_tf.training.run_folder import LATER_SETTINGS, RunFolder
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import naming_damage
+from fc_tf.utils.settings import Settings, declared
 
 _GENERAL = declared(RunConfig)
 _FREE = {"target", "sources", "seed", "export"} | {
@@ -109,7 +109,7 @@ def read_results(folder: Path) -> Results:
         p for p in found - asked.keys() if p.parts and p.parts[0] not in RESERVED_FOLDERS
     )
     if not study and not others:
-        raise UserError(f"{folder} holds no study; give the --study_dir that sweep was given")
+        raise UserError(f"{folder} holds no study; give the `study_dir` that sweep was given")
     runs: dict[RunKey, Finished] = {}
     for path in [*(path for path in asked if path in found), *others]:
         run = RunFolder(folder / path)

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fc_tf.core.config import DataConfig
-from fc_tf.core.errors import UserError
-from fc_tf.core.run_folder import RunFolder, path_settings
-from fc_tf.core.settings import declared
 from fc_tf.data.benchmark import Benchmark
+from fc_tf.data.config import DataConfig
 from fc_tf.data.plan import plan_benchmark
-from fc_tf.runs.provenance import Provenance, changed_domains, changed_files
-from fc_tf.runs.resolve import make_config
 from fc_tf.studies.design import Run
 from fc_tf.studies.study import RunKey, Study, learns_loss
+from fc_tf.training.provenance import Provenance, changed_domains, changed_files
+from fc_tf.training.resolve import make_config
+from fc_tf.training.run_folder import RunFolder, path_settings
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.settings import declared
 
 _NAMING_THE_DATA = declared(DataConfig).keys() - {
     *("sources", "heads", "val_fraction", "images_per_domain"),
@@ -63,7 +63,7 @@ def check_data_is_unchanged(folder: Path, study: Study, pending: Sequence[Run]) 
         for earlier, change in _changes(study, seen, now):
             raise UserError(
                 f"{change} since {earlier} was trained, so new runs could not be compared with "
-                "it; give another --study_dir"
+                "it; give another `study_dir`"
             )
 
 

@@ -4,8 +4,8 @@ import random
 from collections.abc import Container
 from typing import Any
 
-from fc_tf.core.config import RunConfig
 from fc_tf.methods.catalog import find_method
+from fc_tf.methods.config import RunConfig
 from fc_tf.methods.entry import LogUniform
 
 SELECTION_RULES = ("last", "source_validation", "leave_one_source_out", "oracle")

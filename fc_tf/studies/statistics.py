@@ -10,8 +10,8 @@ from scipy import stats
 
 ALPHA = 0.05
 POWER = 0.8
-MOST_SEEDS = 1000
-FEWEST_TO_FORECAST = 5
+MAX_SEEDS = 1000
+MIN_TO_FORECAST = 5
 """The spread of fewer seeds can be out by a factor of three, and a forecast by its square."""
 
 Scores = NDArray[np.float64]
@@ -76,7 +76,7 @@ def seeds_needed(effect: float, alpha: float, more_than: int = 1) -> int | None:
     # No t-test needs fewer than the z-test, and a few dozen more always suffice.
     z_test = ((stats.norm.isf(alpha / 2) + stats.norm.ppf(POWER)) / max(abs(effect), 1e-6)) ** 2
     counts = max(more_than + 1, int(z_test)) + np.arange(30)
-    if counts[0] > MOST_SEEDS:
+    if counts[0] > MAX_SEEDS:
         return None
     thresholds = stats.t.isf(alpha / 2, counts - 1)
     power = stats.nct.sf(thresholds, counts - 1, abs(effect) * np.sqrt(counts))
@@ -117,7 +117,7 @@ def _judge(values: NDArray[np.float64], p_value: float, p_holm: float, tests: in
     margin = float(stats.t.isf(ALPHA / 2, seeds - 1)) * error
     has_spread = np.ptp(values) > 1e-9
     # A mean within one standard error of zero says nothing of the effect's size.
-    can_forecast = has_spread and seeds >= FEWEST_TO_FORECAST and abs(mean) > error
+    can_forecast = has_spread and seeds >= MIN_TO_FORECAST and abs(mean) > error
     verdict, needed = "cannot tell", None
     if p_holm < ALPHA:
         verdict = "better" if mean > 0 else "worse"

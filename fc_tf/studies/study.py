@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from fc_tf.core.config import GROUPS
-from fc_tf.core.errors import UserError
-from fc_tf.core.files import reading_json, write_json
-from fc_tf.core.run_folder import (
+from fc_tf.methods.config import GROUPS
+from fc_tf.training.run_folder import (
     LATER_SETTINGS,
     RunFolder,
     check_complete,
     folder_name,
     other_paths,
 )
-from fc_tf.core.settings import Settings, changed, declared
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import reading_json, write_json
+from fc_tf.utils.settings import Settings, changed, declared
 
 FORMAT = 1
 PER_RUN = ("target", "seed", "run_dir")
@@ -93,14 +93,14 @@ class Study:
         by_content = have_provenance([run for run in finished if run.result.exists()])
         if changes := differences({**LATER_SETTINGS, **self._shared()}, new._shared(), by_content):
             raise UserError(
-                f"{folder} holds a study with other settings: {changes}; give another --study_dir"
+                f"{folder} holds a study with other settings: {changes}; give another `study_dir`"
             )
         for name in self.variants.keys() & new.variants.keys():
             stored = {**LATER_SETTINGS, **self.settings_of(name)}
             if changes := differences(stored, new.settings_of(name), by_content):
                 raise UserError(
                     f"{folder} holds {name!r} with other settings: {changes}; "
-                    "give the variant another name, or give another --study_dir"
+                    "give the variant another name, or give another `study_dir`"
                 )
         added = {name: own for name, own in new.variants.items() if name not in self.variants}
         is_covered = set(new.runs()) <= set(self.runs())

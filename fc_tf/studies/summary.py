@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fc_tf.core.errors import unknown
-from fc_tf.evaluation.decathlon import decathlon_score
+from fc_tf.metrics.decathlon import decathlon_score
 from fc_tf.studies import advice, statistics
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.statistics import Comparison, Scores
+from fc_tf.utils.errors import unknown
 
 FORMAT = 1
 _UNSEARCHED = ("sources", "loss", "data_dir", "weights", "init_from")
@@ -27,14 +27,14 @@ Cells = dict[tuple[str, int, str], float]
 def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary:
     names = results.variants
     if baseline and baseline not in names:
-        raise unknown("--baseline", baseline, names)
+        raise unknown("`baseline`", baseline, names)
     baseline = baseline or ("agg" if "agg" in names else names[0])
     names.sort(key=lambda name: name != baseline)
     runs, study = results.chosen(), results.study
     single_source = bool(study and study.single_source)
     cells = _cells(runs, single_source)
     if metric and metric not in cells:
-        raise unknown("--metric", metric, cells)
+        raise unknown("`metric`", metric, cells)
     metric = metric or max(("accuracy", "svm"), key=lambda name: len(cells.get(name, ())))
     cells.setdefault(metric, {})
     seeds = sorted({run.key.seed for run in runs})

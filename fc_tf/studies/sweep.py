@@ -13,15 +13,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import fc_tf
-from fc_tf.core.errors import Interrupted, RunFailed, UserError
-from fc_tf.core.progress import progress_bar
-from fc_tf.core.run_folder import FolderBusy, RunFolder
-from fc_tf.core.settings import Settings, as_flag
-from fc_tf.runs import train as experiment
-from fc_tf.runs.resolve import make_config
 from fc_tf.studies.design import Design, Run, naming
 from fc_tf.studies.study import RunKey
 from fc_tf.studies.workers import WorkerDied, run_in_workers
+from fc_tf.training import train as experiment
+from fc_tf.training.resolve import make_config
+from fc_tf.training.run_folder import FolderBusy, RunFolder
+from fc_tf.utils.errors import Interrupted, RunFailed, UserError
+from fc_tf.utils.progress import progress_bar
+from fc_tf.utils.settings import Settings, as_flag
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def share(keys: list[RunKey], shard: str) -> list[RunKey]:
     """The runs of shard i/n. Shard n is shard 0, so that schedulers may count from 0 or 1."""
     match = re.fullmatch(r"(\d+)/([1-9]\d*)", shard)
     if not match or int(match[1]) > int(match[2]):
-        raise UserError(f"--shard must be i/n with i at most n, such as 1/4, not {shard!r}")
+        raise UserError(f"`shard` must be i/n with i at most n, such as 1/4, not {shard!r}")
     index, count = map(int, match.groups())
     # Dealt method by method, so that no shard gets all of a slow one.
     dealt = set(sorted(keys, key=lambda key: key.variant)[index % count :: count])
@@ -89,7 +89,7 @@ def _check(run: Run) -> None:
         experiment.check(make_config(run.settings))
     # The learned loss has no file yet.
     elif len(experiment.check(make_config(run.settings, loss="ce", run_dir="")).sources) < 2:
-        raise UserError("learning a loss takes two sources; give --loss the path of a loss.json")
+        raise UserError("learning a loss takes two sources; give `loss` the path of a loss.json")
 
 
 def _command(name: str, settings: Settings) -> str:
@@ -147,7 +147,7 @@ def _attempt(run: Run) -> Outcome:
 
 def _learn_loss(settings: Settings) -> list[str]:
     """Returns the search's warnings. If another process is doing the search, waits for it."""
-    from fc_tf.runs.learn_loss import learn_loss
+    from fc_tf.training.learn_loss import learn_loss
 
     while True:
         try:

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from fc_tf.core.settings import as_flag
 from fc_tf.studies.summary import Row, Summary
+from fc_tf.utils.settings import as_flag
 
 _METRICS = {
     "accuracy": "head accuracy",
@@ -20,7 +20,7 @@ _SELECTION = {
     "leave_one_source_out": "by accuracy on sources left out in turn",
     "oracle": "by an oracle that looks at the target, so these figures overstate accuracy",
 }
-_MOST_WARNINGS = 8
+_MAX_WARNINGS = 8
 _ABSENT = "-"
 
 
@@ -88,8 +88,8 @@ def notes(summary: Summary) -> list[str]:
     if summary["trials"] > 1:
         rule = _SELECTION[summary["select_by"]]
         lines.append(f"The best of {summary['trials']} trials is chosen {rule}.")
-    lines += (f"Warning: {text}." for text in summary["warnings"][:_MOST_WARNINGS])
-    if more := summary["warnings"][_MOST_WARNINGS:]:
+    lines += (f"Warning: {text}." for text in summary["warnings"][:_MAX_WARNINGS])
+    if more := summary["warnings"][_MAX_WARNINGS:]:
         lines.append(f'{len(more)} more are in the report, under "Warnings from the runs".')
     return lines
 

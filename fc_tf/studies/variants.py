@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fc_tf.core import presets
-from fc_tf.core.errors import UserError, unknown
-from fc_tf.core.settings import Settings
 from fc_tf.methods.catalog import METHODS
 from fc_tf.studies.study import RESERVED_FOLDERS
+from fc_tf.training import presets
+from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.settings import Settings
 
 BUILT_IN: dict[str, Settings] = {
     "untouched": {"method": "agg", "steps": 0, "head_init": "fitted", "init_from": ""},
@@ -27,13 +27,13 @@ def parse_variants(text: str) -> dict[str, Settings]:
     for definition in filter(str.strip, text.split(";")):
         name, colon, flags = (part.strip() for part in definition.partition(":"))
         if not (name and colon) or "," in name:
-            raise UserError(f"--variants: expected 'name: flag=value ...', not {definition!r}")
+            raise UserError(f"`variants`: expected 'name: flag=value ...', not {definition!r}")
         if name in (*METHODS, *BUILT_IN, *defined):
-            raise UserError(f"--variants: the name {name!r} is taken; choose another")
+            raise UserError(f"`variants`: the name {name!r} is taken; choose another")
         try:
             words = shlex.split(flags)
         except ValueError as error:
-            raise UserError(f"--variants: {name}: {error}") from None
+            raise UserError(f"`variants`: {name}: {error}") from None
         defined[name] = _read_flags(f"--{word.removeprefix('--')}" for word in words)
     return defined
 
@@ -44,7 +44,7 @@ def find_variants(names: Sequence[str], defined: dict[str, Settings]) -> dict[st
     for given in names:
         name, flags = _find(given, {**BUILT_IN, **defined})
         if name in RESERVED_FOLDERS or variants.setdefault(name, flags) != flags:
-            raise UserError(f"--methods: the name {name!r} is taken; rename {given}")
+            raise UserError(f"`methods`: the name {name!r} is taken; rename {given}")
     return variants
 
 

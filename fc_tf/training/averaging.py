@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fc_tf.models.network import read
+from fc_tf.methods.network import read
 from fc_tf.training.optimizers import assign, blank
 
 Arrays = list[NDArray[Any]]

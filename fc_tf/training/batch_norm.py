@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fc_tf.models.network import Network, Weights, read
+from fc_tf.methods.network import Network, Weights, read
 from fc_tf.training import checkpoints
 from fc_tf.training.inputs import Inputs
 

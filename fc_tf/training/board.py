@@ -9,12 +9,12 @@ from PIL import Image, ImageDraw
 from tensorboard.plugins.projector import ProjectorConfig
 
 from fc_tf.data.benchmark import Benchmark, Split, Target
-from fc_tf.evaluation.targets import FeaturesOf, projected_sample
+from fc_tf.metrics.targets import FeaturesOf, projected_sample
 
 _SAMPLES = 8
 _TILE, _CAPTION = 96, 16
 _CELL, _MARGIN = 26, 120
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
 
 
 def sample_images(benchmark: Benchmark) -> dict[str, np.ndarray]:
@@ -65,7 +65,7 @@ def _matrix(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> np.ndarr
     """Rows are true classes, shaded by share. Of many classes, those in the most mistakes."""
     table = np.array(counts)
     involved = table.sum(axis=0) + table.sum(axis=1) - 2 * table.diagonal()
-    shown = np.sort(np.argsort(-involved, kind="stable")[:_MOST_CLASSES])
+    shown = np.sort(np.argsort(-involved, kind="stable")[:_MAX_CLASSES])
     side = _MARGIN + _CELL * len(shown)
     names = Image.new("RGB", (_MARGIN, side - _MARGIN), "white")
     for row, index in enumerate(shown):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fc_tf.core.atomic import replacing
-from fc_tf.core.errors import RunFailed
-from fc_tf.core.files import check_format, naming_damage
+from fc_tf.utils.atomic import replacing
+from fc_tf.utils.errors import RunFailed
+from fc_tf.utils.files import check_format, naming_damage
 
 if TYPE_CHECKING:
     import keras
@@ -27,7 +27,7 @@ def save(path: Path, tree: Mapping[str, Any]) -> None:
         name = f"array{len(arrays)}"
         arrays[name] = value.numpy() if hasattr(value, "numpy") else value
         if not np.isfinite(arrays[name]).all():
-            raise RunFailed("the weights are no longer finite; lower --learning_rate")
+            raise RunFailed("the weights are no longer finite; lower `learning_rate`")
         return {"__array__": name}
 
     text = json.dumps({"format": FORMAT, **tree}, default=set_aside)

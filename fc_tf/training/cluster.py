@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass
 
-from fc_tf.core.config import MachineConfig
-from fc_tf.core.errors import UserError
-from fc_tf.core.guest import load_tensorflow
+from fc_tf.methods.config import MachineConfig
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import load_tensorflow
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 

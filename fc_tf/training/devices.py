@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
-from fc_tf.core.config import MachineConfig
-from fc_tf.core.errors import UserError
+from fc_tf.methods.config import MachineConfig
 from fc_tf.training.cluster import find_cluster
+from fc_tf.utils.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _strategy(config: MachineConfig, gpus: int) -> tf.distribute.Strategy:
         return tf.distribute.get_strategy()
     devices = tf.config.list_logical_devices("GPU" if gpus else "CPU")
     if len(devices) < config.cpu_devices:
-        raise UserError("--cpu_devices must be set before TensorFlow runs; use a new process")
+        raise UserError("`cpu_devices` must be set before TensorFlow runs; use a new process")
     return _mirrored(tuple(device.name for device in devices))
 
 

@@ -6,17 +6,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from fc_tf.core.config import TrainingConfig
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.base import Method, Step, Update
+from fc_tf.methods.config import TrainingConfig
 from fc_tf.methods.context import Context
 from fc_tf.training.averaging import MovingAverage
 from fc_tf.training.devices import Machine
 from fc_tf.training.optimizers import Optimizer, assign, blank, rate_factor
 
-_MOST_METRICS = 32
+_MAX_METRICS = 32
 _FIRST_LOSS_SCALE = 2.0**12
-_MOST_LOSS_SCALE = 2.0**24
+_MAX_LOSS_SCALE = 2.0**24
 _STEPS_TO_DOUBLE_SCALE = 200
 
 
@@ -81,7 +81,7 @@ class Engine:
                 metrics = strategy.run(on_replica, (next(batches), number))
                 return number + 1, totals + strategy.experimental_local_results(metrics)[0]
 
-            initial = start, tf.zeros([_MOST_METRICS])
+            initial = start, tf.zeros([_MAX_METRICS])
             return tf.while_loop(
                 lambda number, _: number < start + count, body, initial, parallel_iterations=1
             )[1]
@@ -128,7 +128,7 @@ class Engine:
             values = tf.where(finite, values, skipped)
         else:
             apply()
-        return tf.pad(values, [[0, _MOST_METRICS - len(metrics)]])
+        return tf.pad(values, [[0, _MAX_METRICS - len(metrics)]])
 
     def _enter(self, batch: Batch, context: Context) -> Batch:
         inputs, labels = context.shard(batch.inputs), context.shard(batch.labels)
@@ -141,5 +141,5 @@ class Engine:
     def _adapt_scale(self, finite: tf.Tensor) -> None:
         steady = tf.where(finite, self.steady_steps.value + 1, 0) % _STEPS_TO_DOUBLE_SCALE
         change = tf.where(finite, tf.where(steady == 0, 2.0, 1.0), 0.5)
-        scale = tf.clip_by_value(self.scale.value * change, 1, _MOST_LOSS_SCALE)
+        scale = tf.clip_by_value(self.scale.value * change, 1, _MAX_LOSS_SCALE)
         assign([self.scale, self.steady_steps], [scale, steady])

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from fc_tf.backbones.base import Backbone
 from fc_tf.data.benchmark import Benchmark, Split
-from fc_tf.evaluation.targets import FeaturesOf
-from fc_tf.models.backbones.base import Backbone
+from fc_tf.metrics.targets import FeaturesOf
 from fc_tf.training.prefix import PrefixCache, PrefixSettings
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
-from fc_tf.core.files import write_text
-from fc_tf.core.run_folder import Record, RunFolder
-from fc_tf.core.settings import Settings
+from fc_tf.training.run_folder import Record, RunFolder
+from fc_tf.utils.files import write_text
+from fc_tf.utils.settings import Settings
 
 
 class Journal:

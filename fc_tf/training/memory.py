@@ -10,7 +10,7 @@ from pathlib import Path
 
 import keras
 
-from fc_tf.core.errors import UserError
+from fc_tf.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 def check_step_fits(stages: Sequence[keras.Model], images: int) -> None:
     """Refuses a step of so many images that cannot fit, and warns of one that may not."""
     outputs, limit = 4 * images * sum(map(_values_put_out, stages)), min(_limits())
-    advice = f"there are {limit / 1e9:.1f} GB; lower --batch_size or --image_size"
+    advice = f"there are {limit / 1e9:.1f} GB; lower `batch_size` or `image_size`"
     if _LEAST * outputs > limit:
         raise UserError(
             f"a step of {images} images needs over {_LEAST * outputs / 1e9:.1f} GB of memory, "

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fc_tf.core.config import TrainingConfig
 from fc_tf.methods.base import Group
-from fc_tf.models.network import Weights, read
+from fc_tf.methods.config import TrainingConfig
+from fc_tf.methods.network import Weights, read
 
 _BETA2 = 0.999
 _RISING_SHARE = 0.05

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from fc_tf.core.progress import progress_bar
+from fc_tf.backbones.base import Backbone
 from fc_tf.data.augment import Augmentation, augment
 from fc_tf.data.benchmark import Split
-from fc_tf.models.backbones.base import Backbone
+from fc_tf.utils.progress import progress_bar
 
 FORMAT = 2
 """Part of each file's name. Format 1 could hold outputs in a caller's lower precision."""
-MOST_BYTES = 20 * 2**30
+MAX_BYTES = 20 * 2**30
 _BATCH = 32
 
 
@@ -42,7 +42,7 @@ class PrefixCache:
                 self.digest.update(variable.numpy().tobytes())
 
     def fits(self, images: int) -> bool:
-        return images * self.row_bytes <= MOST_BYTES
+        return images * self.row_bytes <= MAX_BYTES
 
     def outputs(self, split: Split, views: int = 0) -> Split:
         """The split with outputs in place of images: of each as it is, or of augmented views."""

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict, dataclass, field
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.run_folder import Record, RunFolder
 from fc_tf.training import checkpoints
 from fc_tf.training.engine import Engine
 from fc_tf.training.journal import Journal
+from fc_tf.training.run_folder import Record, RunFolder
 from fc_tf.training.selection import Selector
+from fc_tf.utils.errors import UserError
 
 
 @dataclass

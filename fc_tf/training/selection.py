@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from fc_tf.core.run_folder import Record
+from fc_tf.backbones.build import BackboneSettings
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
-from fc_tf.models.backbones.build import BackboneSettings
 from fc_tf.training import checkpoints
 from fc_tf.training.averaging import Arrays, Swad
 from fc_tf.training.batch_norm import Statistics
 from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
+from fc_tf.training.run_folder import Record
 
-_MOST_VALIDATION_IMAGES = 1000
-_MOST_TRAINING_IMAGES = 200
+_MAX_VALIDATION_IMAGES = 1000
+_MAX_TRAINING_IMAGES = 200
 
 
 class Selector:
@@ -43,9 +43,9 @@ class Selector:
         self.predictor = engine.method.predictor()
         self.features = inputs.through(self.predictor.stages)
         self.splits = [
-            subsample(source.val, _MOST_VALIDATION_IMAGES, seed=0)
+            subsample(source.val, _MAX_VALIDATION_IMAGES, seed=0)
             if source.val
-            else subsample(source.train, _MOST_TRAINING_IMAGES, seed=0)
+            else subsample(source.train, _MAX_TRAINING_IMAGES, seed=0)
             for source in sources
         ]
         by_batch = self.network.batch_statistics

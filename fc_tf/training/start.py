@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from fc_tf.core.errors import UserError
-from fc_tf.core.run_folder import RunFolder
+from fc_tf.backbones import hub
+from fc_tf.backbones.base import Backbone
+from fc_tf.backbones.build import BackboneSettings
 from fc_tf.data.benchmark import Source
 from fc_tf.data.splits import subsample
-from fc_tf.evaluation.targets import FeaturesOf
-from fc_tf.inference.linear import HeadSettings, fit_head
-from fc_tf.models.backbones import hub
-from fc_tf.models.backbones.base import Backbone
-from fc_tf.models.backbones.build import BackboneSettings
-from fc_tf.models.network import Network
+from fc_tf.methods.network import Network
+from fc_tf.metrics.targets import FeaturesOf
+from fc_tf.model.head_fitting import HeadSettings, fit_head
 from fc_tf.training import checkpoints
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_MOST_IMAGES = 1000
+_MAX_IMAGES = 1000
 # At unit length this penalty is strong, which is what holds up under a shift.
 _HEAD = HeadSettings(penalty=1, balanced=False, centred=False, iterations=200)
 
@@ -45,7 +45,7 @@ def copy_weights(network: Network, built_from: BackboneSettings, run_dir: str) -
         values = [*(v.numpy() for v in published[: len(published) - len(values)]), *values]
     if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
         raise UserError(
-            f"--init_from={run_dir} has weights of other shapes; match its --image_size"
+            f"`init_from={run_dir}` has weights of other shapes; match its `image_size`"
         )
     checkpoints.restore(variables, values)
     if head_classes != [list(names) for names in network.head_classes]:
@@ -64,7 +64,7 @@ def fit_heads(
     network: Network, sources: Sequence[Source], features_of: FeaturesOf, seed: int
 ) -> None:
     """Logistic regression, so that a random head's gradients do not wreck pretrained features."""
-    splits = [subsample(source.train, _MOST_IMAGES, seed) for source in sources]
+    splits = [subsample(source.train, _MAX_IMAGES, seed) for source in sources]
     kernel, bias = (np.zeros(v.shape, v.dtype) for v in network.heads.variables)
     for head in range(len(kernel)):
         own = splits if len(kernel) == 1 else [splits[head]]

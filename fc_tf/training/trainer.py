@@ -12,9 +12,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from fc_tf.core.errors import Interrupted, RunFailed
-from fc_tf.core.progress import progress_bar
-from fc_tf.core.run_folder import Record
 from fc_tf.data.splits import subsample
 from fc_tf.data.stream import Sampling, stream
 from fc_tf.methods.base import Phase, Step
@@ -23,7 +20,10 @@ from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
 from fc_tf.training.memory import check_step_fits
 from fc_tf.training.records import Progress, Records
+from fc_tf.training.run_folder import Record
 from fc_tf.training.signals import deferring_stop
+from fc_tf.utils.errors import Interrupted, RunFailed
+from fc_tf.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Trainer:
             self.splits, self.views = self.inputs.training_splits(draws)
         if self.records and self.progress.step == 0 < steps:
             if 0 < draws < (held := sum(map(len, self.inputs.train))):
-                log.info("the steps draw %d of the %d training images; see --steps", draws, held)
+                log.info("the steps draw %d of the %d training images; see `steps`", draws, held)
             self.records.write_start()
         self.bar = progress_bar(
             title=self.config.method,
@@ -125,7 +125,7 @@ class Trainer:
             kept = f"; the checkpoint of step {saved} is kept" if saved else ""
             raise RunFailed(
                 f"the loss is not finite by step {progress.step + count}{kept}; "
-                "start a new run with a lower --learning_rate"
+                "start a new run with a lower `learning_rate`"
             )
         applied = totals.pop("applied")
         for name, total in totals.items():

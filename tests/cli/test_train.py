@@ -16,8 +16,8 @@ from PIL import Image
 
 from fc_tf import make_config
 from fc_tf.cli import execute, flags, train
-from fc_tf.core import presets
-from fc_tf.core.run_folder import RunFolder
+from fc_tf.training import presets
+from fc_tf.training.run_folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
 QUICK = ["--image_size=16", "--batch_size=8", "--meta_batch_size=8", "--probes=none", "--noexport"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fc_tf.runs.resolve import make_config
+from fc_tf.training.resolve import make_config
 
 
 @pytest.fixture

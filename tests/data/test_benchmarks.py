@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from fc_tf.core.errors import UserError
 from fc_tf.data.plan import list_domains, plan_benchmark
-from fc_tf.data.sources import decathlon, pacs
+from fc_tf.data.readers import decathlon, pacs
+from fc_tf.utils.errors import UserError
 
 
 @pytest.fixture

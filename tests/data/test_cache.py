@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fc_tf.core.errors import RunFailed
-from fc_tf.data import cache, images, preprocess
-from fc_tf.data.decoding import formats
+from fc_tf.data import cache
+from fc_tf.data.images import decoder as images
+from fc_tf.data.images import formats, preprocess
 from fc_tf.data.plan import load_targets, plan_benchmark
+from fc_tf.utils.errors import RunFailed
 
 
 @pytest.fixture

@@ -18,9 +18,9 @@ from image_files import (
 )
 from PIL import Image
 
-from fc_tf.data import graph
-from fc_tf.data.decoding.intensity import Window
-from fc_tf.data.preprocess import Preprocess
+from fc_tf.data.images import graph
+from fc_tf.data.images.intensity import Window
+from fc_tf.data.images.preprocess import Preprocess
 
 PLAIN = Preprocess(24)
 WINDOWED = Preprocess(24, window=Window(29_100, 29_900))

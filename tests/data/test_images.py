@@ -3,10 +3,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from fc_tf.data import images
-from fc_tf.data.preprocess import Preprocess
-from fc_tf.data.resize import resize
-from fc_tf.data.walk import find_images
+from fc_tf.data.images import decoder as images
+from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.data.images.resize import resize
+from fc_tf.data.readers.walk import find_images
 
 RGB = np.random.default_rng(0).integers(0, 256, (9, 14, 3), np.uint8)
 GREY = RGB[..., 0]

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from image_files import encode, scene
 from layouts import LAYOUTS, WITH_SPLITS, Item
 
-from fc_tf.core.config import DataConfig
-from fc_tf.core.errors import UserError
-from fc_tf.data import walk
 from fc_tf.data.classes import name_key
+from fc_tf.data.config import DataConfig
 from fc_tf.data.labelled import holds_domains, read_classes, read_domains
 from fc_tf.data.plan import list_domains, plan_benchmark
+from fc_tf.data.readers import walk
+from fc_tf.utils.errors import UserError
 
 PNG = encode(scene(), "PNG")
 SPLITS = ("train", "val", "test")

@@ -1,7 +1,7 @@
 import pytest
 
-from fc_tf.core.errors import UserError
 from fc_tf.data.plan import list_domains, load_targets
+from fc_tf.utils.errors import UserError
 
 HEADER = "path,label,domain,split\n"
 CLEAN = HEADER + "x/0.png,cat,a,train\nx/1.png,dog,a,val\nx/2.png,cat,b,\n"

@@ -13,9 +13,9 @@ from imagecodecs import cms_profile
 from PIL import Image
 
 import fc_tf
-from fc_tf.data.decoding import formats
-from fc_tf.data.images import UnreadableImage, decode, read
-from fc_tf.data.preprocess import Preprocess
+from fc_tf.data.images import formats
+from fc_tf.data.images.decoder import UnreadableImage, decode, read
+from fc_tf.data.images.preprocess import Preprocess
 
 COLOURED = scene().astype(np.int32)
 GREYS = COLOURED[..., 0]

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fc_tf.data.resize import resize
-from fc_tf.data.squash import squash
+from fc_tf.data.images.resize import resize
+from fc_tf.data.images.squash import squash
 
 sides = st.integers(1, 300)
 

@@ -4,9 +4,9 @@ import socket
 import numpy as np
 import pytest
 
-from fc_tf.core.errors import UserError
 from fc_tf.data.plan import load_targets, plan_benchmark
-from fc_tf.data.sources import tfds as source
+from fc_tf.data.readers import tfds as source
+from fc_tf.utils.errors import UserError
 
 tfds = source._library()
 

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 import toy
 
-from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
-from fc_tf.runs import cautions, pipeline
-from fc_tf.training import checkpoints
+from fc_tf.training import cautions, checkpoints, pipeline
 from fc_tf.training.averaging import MovingAverage, Swad
 from fc_tf.training.engine import Engine
+from fc_tf.training.run_folder import RunFolder
 
 
 @pytest.mark.parametrize("decay", [0, 0.8, 1])

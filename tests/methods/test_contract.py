@@ -6,15 +6,14 @@ import tensorflow as tf
 import toy
 
 from fc_tf import UserError
-from fc_tf.core.errors import Interrupted
-from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
 from fc_tf.methods.catalog import METHODS
-from fc_tf.runs import pipeline
-from fc_tf.runs.checks import _check_method
-from fc_tf.training import checkpoints
+from fc_tf.training import checkpoints, pipeline
+from fc_tf.training.checks import _check_method
 from fc_tf.training.engine import Engine
+from fc_tf.training.run_folder import RunFolder
 from fc_tf.training.trainer import Trainer
+from fc_tf.utils.errors import Interrupted
 
 STEPS = 90
 every_method = pytest.mark.parametrize("method", METHODS)

@@ -4,8 +4,8 @@ import tensorflow as tf
 import toy
 
 from fc_tf.methods.base import descend
-from fc_tf.models.critics import CRITICS
-from fc_tf.models.network import read
+from fc_tf.methods.critics import CRITICS
+from fc_tf.methods.network import read
 from fc_tf.training.devices import Machine
 
 # A long step, so that tanh bends and the virtual step is far from linear.

@@ -1,13 +1,13 @@
 import pytest
 import toy
 
+from fc_tf.backbones import entry
+from fc_tf.backbones.entry import VitShape
+from fc_tf.backbones.vit import vit
+from fc_tf.methods.losses import cross_entropy
 from fc_tf.methods.metareg import MetaRegLastLayer
+from fc_tf.methods.network import Network, read
 from fc_tf.methods.tf_cnn import TfCnn
-from fc_tf.models.backbones import entry
-from fc_tf.models.backbones.entry import VitShape
-from fc_tf.models.backbones.vit import vit
-from fc_tf.models.losses import cross_entropy
-from fc_tf.models.network import Network, read
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from scipy.special import logsumexp, softmax
 from fc_tf import Batch
 from fc_tf.methods import mixup
 from fc_tf.methods.distributions import beta
-from fc_tf.runs.assembly import assemble
+from fc_tf.training.assembly import assemble
 
 ORDER = (2, 0, 1)
 """The step's domains: not the sources' order, so that a row is never taken for a domain."""

@@ -11,8 +11,8 @@ from sklearn.preprocessing import KernelCenterer, StandardScaler
 from sklearn.svm import LinearSVC
 
 from fc_tf.methods.dica import components
-from fc_tf.runs.assembly import assemble, set_up_machine
 from fc_tf.training import checkpoints
+from fc_tf.training.assembly import assemble, set_up_machine
 
 
 def dense_dica(x, labels, domains, new, ridge):

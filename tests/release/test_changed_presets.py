@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fc_tf import make_config
 from fc_tf.cli import execute
-from fc_tf.core import presets
+from fc_tf.training import presets
 
 SMALL = "--dataset=folder --data_dir=photos --backbone=lenet --image_size=16 --steps=0 --noexport"
 

@@ -7,9 +7,9 @@ from release.make_fixtures import STUDY
 
 from fc_tf import make_config
 from fc_tf.cli import execute
-from fc_tf.core.run_folder import LATER_SETTINGS, RunFolder
-from fc_tf.core.settings import as_flag
-from fc_tf.runs.train import run_folder
+from fc_tf.training.run_folder import LATER_SETTINGS, RunFolder
+from fc_tf.training.train import run_folder
+from fc_tf.utils.settings import as_flag
 
 OLD_RUN = RunFolder(Path("study/agg/M0/seed0"))
 

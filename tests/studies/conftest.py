@@ -3,9 +3,9 @@ import json
 import pytest
 
 from fc_tf.cli import execute
-from fc_tf.core.run_folder import RunFolder
-from fc_tf.runs.resolve import make_config
 from fc_tf.studies.design import Request, design_study
+from fc_tf.training.resolve import make_config
+from fc_tf.training.run_folder import RunFolder
 
 
 @pytest.fixture

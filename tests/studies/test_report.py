@@ -13,11 +13,11 @@ from PIL import Image
 
 from fc_tf import make_config
 from fc_tf.cli import execute, flags, train
-from fc_tf.core import presets
-from fc_tf.evaluation.decathlon import decathlon_score
+from fc_tf.metrics.decathlon import decathlon_score
 from fc_tf.studies import plots
 from fc_tf.studies.results import read_results
 from fc_tf.studies.summary import summarise
+from fc_tf.training import presets
 
 PAIR = {"methods": ("agg", "sce"), "targets": ("M0", "M75")}
 

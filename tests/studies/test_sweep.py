@@ -11,10 +11,10 @@ import filelock
 import pytest
 
 from fc_tf.cli import execute
-from fc_tf.core.errors import RunFailed
-from fc_tf.core.run_folder import FolderBusy, RunFolder
 from fc_tf.studies import sweep
 from fc_tf.studies.study import Study
+from fc_tf.training.run_folder import FolderBusy, RunFolder
+from fc_tf.utils.errors import RunFailed
 
 MAIN = Path(__file__).parents[2] / "main.py"
 
@@ -159,7 +159,7 @@ def test_a_loss_searchs_warning_is_printed_once(tmp_path, monkeypatch, capsys):
     search.path.mkdir()
     search.write_result({"warnings": ["the loss did not improve"]})
     learned = search.path / "loss.json"
-    monkeypatch.setattr("fc_tf.runs.learn_loss.learn_loss", lambda settings, progress: learned)
+    monkeypatch.setattr("fc_tf.training.learn_loss.learn_loss", lambda settings, progress: learned)
     monkeypatch.setattr(sweep.experiment, "train", lambda config, progress: {})
     monkeypatch.setattr(sweep, "run_in_workers", run_here)
     execute(["sweep", f"--study_dir={tmp_path / 'study'}", "--methods=itl"])

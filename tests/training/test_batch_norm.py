@@ -8,8 +8,8 @@ import pytest
 import toy
 
 from fc_tf import UserError
-from fc_tf.models.backbones.base import Backbone, in_series
-from fc_tf.runs.assembly import assemble, set_up_machine
+from fc_tf.backbones.base import Backbone, in_series
+from fc_tf.training.assembly import assemble, set_up_machine
 from fc_tf.training.selection import Selector
 
 

@@ -6,12 +6,11 @@ import pytest
 import tensorflow as tf
 import toy
 
-from fc_tf.core.run_folder import RunFolder
 from fc_tf.data.benchmark import Plan
-from fc_tf.runs import pipeline
-from fc_tf.runs.assembly import assemble
-from fc_tf.training import checkpoints, devices
+from fc_tf.training import checkpoints, devices, pipeline
+from fc_tf.training.assembly import assemble
 from fc_tf.training.devices import Machine
+from fc_tf.training.run_folder import RunFolder
 
 
 def values(engine, *leave_out):

@@ -11,9 +11,9 @@ import pytest
 import replica_worker
 import toy
 
-from fc_tf.core.run_folder import RunFolder
 from fc_tf.methods.catalog import METHODS
 from fc_tf.training import checkpoints
+from fc_tf.training.run_folder import RunFolder
 
 TESTS = Path(__file__).parent.parent
 ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS.parent), str(TESTS)])}

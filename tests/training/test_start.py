@@ -5,7 +5,7 @@ import toy
 
 from fc_tf import make_config, train
 from fc_tf.data.plan import plan_benchmark
-from fc_tf.runs.assembly import assemble, set_up_machine
+from fc_tf.training.assembly import assemble, set_up_machine
 
 
 def test_a_later_run_finds_the_frozen_weights_again(tmp_path, paint):

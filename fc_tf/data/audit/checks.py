@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fc_tf.data.audit.copies import are_blank, find_copies
-from fc_tf.data.domain import EVERY_SPLIT, Row, counted, printable, some
-from fc_tf.data.images import Pixels
+from fc_tf.data.images.decoder import Pixels
+from fc_tf.data.readers.domain import EVERY_SPLIT, Row
+from fc_tf.utils.text import counted, printable, some
 
 IMBALANCE = 4
 """The ratio of a domain's largest class to its smallest that earns a warning."""
-_MOST_PLACES = 20
+_MAX_PLACES = 20
 """An image that is in more is not reported for every pair of them."""
 
 
@@ -113,8 +114,8 @@ def _copies(
 
 
 def _pairs(positions: Sequence[int]) -> Iterator[tuple[int, int]]:
-    yield from itertools.combinations(positions[:_MOST_PLACES], 2)
-    yield from ((positions[0], position) for position in positions[_MOST_PLACES:])
+    yield from itertools.combinations(positions[:_MAX_PLACES], 2)
+    yield from ((positions[0], position) for position in positions[_MAX_PLACES:])
 
 
 def _overlaps(one: Row, other: Row, targets: Collection[str]) -> Iterator[_Overlap]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fc_tf.data.images import Pixels
+from fc_tf.data.images.decoder import Pixels
 
 SIDE = 16
 THUMBNAIL_SHAPE = (SIDE, SIDE, 3)
@@ -19,9 +19,9 @@ _SORTS = 16
 _NEIGHBOURS = 3
 _CODE_BITS = 48
 _CHUNK = 4096
-_MOST_DIFFERENCE = 5.0
+_MAX_DIFFERENCE = 5.0
 """Root mean square between the thumbnails of copies, in levels."""
-_MOST_SHARE = 0.12
+_MAX_SHARE = 0.12
 """The same, as a share of their contrast: two pale or noisy images differ little, too."""
 _BLANK_RANGE = 2
 
@@ -67,7 +67,7 @@ def _alike(thumbnails: Pixels, rows: Positions) -> tuple[Positions, Positions]:
         ordered = outlines[order]
         for gap in range(1, _NEIGHBOURS + 1):
             steps = ordered[gap:] - ordered[:-gap]
-            close = np.einsum("ij,ij->i", steps, steps) < (2 * _MOST_SHARE) ** 2
+            close = np.einsum("ij,ij->i", steps, steps) < (2 * _MAX_SHARE) ** 2
             candidates.append(np.sort([order[gap:][close], order[:-gap][close]], axis=0))
     one, other = np.unique(np.concatenate(candidates, axis=1), axis=1)
     same = np.zeros(len(one), bool)
@@ -87,7 +87,7 @@ def _outlines(thumbnails: Pixels) -> NDArray[np.float32]:
 def _are_copies(one: Pixels, other: Pixels) -> NDArray[np.bool_]:
     difference = np.sqrt(np.square(one - other.astype(np.float32)).mean(axis=(1, 2, 3)))
     contrast = np.sqrt(one.var(axis=(1, 2), dtype=np.float32).mean(axis=1))
-    return (difference < np.minimum(_MOST_DIFFERENCE, _MOST_SHARE * contrast)) & ~are_blank(one)
+    return (difference < np.minimum(_MAX_DIFFERENCE, _MAX_SHARE * contrast)) & ~are_blank(one)
 
 
 def _chunks(count: int) -> Iterator[slice]:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fc_tf.core.config import DataConfig
 from fc_tf.data.audit.checks import Problem
 from fc_tf.data.cache import examine
+from fc_tf.data.config import DataConfig
 from fc_tf.data.decoded import Decoded, Survey
-from fc_tf.data.domain import EVERY_SPLIT, Domain, some
 from fc_tf.data.plan import list_domains
+from fc_tf.data.readers.domain import EVERY_SPLIT, Domain
+from fc_tf.utils.text import some
 
 COUNTS_HEADER = ("domain", "role", "classes", "images", *EVERY_SPLIT, "unreadable")
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
-from fc_tf.core.pages import render
 from fc_tf.data.audit.inventory import COUNTS_HEADER, Inventory
 from fc_tf.data.decoded import Survey
-from fc_tf.data.pictures import pictures
+from fc_tf.data.images.pictures import pictures
+from fc_tf.utils.pages import render
 
 _SIDE = 96
 _PROBLEMS_PICTURED = 30

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from fc_tf.core import sheets
 from fc_tf.data.audit.checks import name_at
 from fc_tf.data.audit.inventory import Inventory
-from fc_tf.data.domain import printable
+from fc_tf.utils import sheets
+from fc_tf.utils.text import printable
 
 HEADER = ("path", "domain", "split", "label", "problem")
 

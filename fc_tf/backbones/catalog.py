@@ -1,0 +1,71 @@
+"""Every backbone that has a name, and how any other is found. Imports no TensorFlow."""
+
+from fc_tf.backbones import hub, own
+from fc_tf.backbones.entry import (
+    FINE_TUNING,
+    BackboneEntry,
+    Checkpoint,
+    ResNetShape,
+    VitShape,
+    resnet,
+    vit,
+)
+from fc_tf.utils.errors import unknown
+
+_APACHE = "Apache-2.0"
+_ENTRIES = (
+    BackboneEntry("lenet", "lenet:lenet", stages=3, width=128, min_size=16, pretrained=False),
+    resnet(
+        "resnet18",
+        Checkpoint("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", _APACHE),
+        ResNetShape((2, 2, 2, 2)),
+    ),
+    resnet(
+        "resnet50",
+        Checkpoint("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", _APACHE),
+        ResNetShape((3, 4, 6, 3), bottleneck=True),
+    ),
+    BackboneEntry(
+        "alexnet",
+        "alexnet:alexnet",
+        stages=7,
+        width=4096,
+        min_size=63,
+        defaults={**FINE_TUNING, "image_size": 224, "frozen_stages": 5},
+    ),
+    vit(
+        "dinov2_small",
+        Checkpoint("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _APACHE),
+        VitShape(width=384, heads=6, blocks=12, patch=14, hidden=1536, class_token=True),
+        size=112,
+    ),
+    vit(
+        "dinov2_base",
+        Checkpoint("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", _APACHE),
+        VitShape(width=768, heads=12, blocks=12, patch=14, hidden=3072, class_token=True),
+        size=168,
+    ),
+    vit(
+        "siglip2_base",
+        Checkpoint(
+            "google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", _APACHE
+        ),
+        VitShape(width=768, heads=12, blocks=12, patch=16, hidden=3072, class_token=False),
+        size=224,
+    ),
+)
+BACKBONES = {entry.name: entry for entry in _ENTRIES}
+PRETRAINED = [entry.name for entry in _ENTRIES if entry.pretrained]
+
+
+def is_backbone(name: str) -> bool:
+    return name in BACKBONES or name.startswith(hub.PREFIX) or own.is_keras_file(name)
+
+
+def find_backbone(name: str) -> BackboneEntry:
+    """By its name, as `hf:OWNER/NAME`, or as the path of a .keras file."""
+    if not is_backbone(name):
+        raise unknown("`backbone`", name, BACKBONES)
+    if name in BACKBONES:
+        return BACKBONES[name]
+    return hub.describe(name) if name.startswith(hub.PREFIX) else own.describe(name)

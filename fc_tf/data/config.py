@@ -1,0 +1,73 @@
+"""The settings that say which data to read, and how."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from fc_tf.utils.settings import setting
+
+DATASETS = (
+    "rotated_mnist",
+    "folder",
+    "manifest",
+    "tfds",
+    "pacs",
+    "decathlon",
+    "vlcs",
+    "office_home",
+    "terra_incognita",
+)
+
+
+@dataclass(frozen=True)
+class ReadingConfig:
+    """How to read folders and label files that are ambiguous"""
+
+    layout: str = setting("", "the folders' levels, as in domain/*/class")
+    path_column: str = setting("", "a label file's column of images")
+    label_column: str = setting("", "a label file's column of labels")
+    domain_column: str = setting("", "a label file's column of domains, or none")
+    class_names: str = setting("", "a file of names for classes that are only numbered")
+    match_classes: str = setting(
+        "loose", "loose ignores case and spacing in class names", choices=("loose", "exact")
+    )
+
+
+@dataclass(frozen=True)
+class DataConfig(ReadingConfig):
+    """Data"""
+
+    dataset: str = setting("rotated_mnist", "the kind of data", choices=DATASETS)
+    data_dir: str = setting("", "the data's folder, or its label file")
+    target: tuple[str, ...] = setting((), "held-out domains; none trains on all")
+    sources: tuple[str, ...] = setting((), "domains to train on, if not all the others")
+    heads: str = setting(
+        "auto", "one classifier or one per domain", choices=("auto", "shared", "per_domain")
+    )
+    val_fraction: float = setting(
+        0.0, "share of each source held out for validation, unless it has a val split", maximum=0.9
+    )
+    images_per_domain: int = setting(0, "most training images taken from a source; 0 takes all")
+    pacs_protocol: str = setting(
+        "train",
+        "PACS's training lists, Table 5's or Table 6's; or folders, with no lists, as in DomainBed",
+        choices=("train", "train_val", "folders"),
+    )
+    digits: str = setting("bundled", "Rotated MNIST's digits", choices=("bundled", "tfds"))
+    image_size: int = setting(28, "side in pixels that images are resized to", maximum=1024)
+    augment: str = setting(
+        "none", "training augmentation", choices=("none", "shift", "flip_crop", "strong")
+    )
+    crop_padding: int = setting(4, "most pixels that shift and flip_crop move an image", maximum=64)
+    seed: int = setting(0, "decides the data split, the starting weights and the image order")
+    cache_dir: str = setting("", "where decoded images go, if not the user's cache", neutral=True)
+
+    @property
+    def cache_root(self) -> Path:
+        return Path(self.cache_dir or platformdirs.user_cache_dir("fc_tf")).expanduser()
+
+    @property
+    def channels(self) -> int:
+        """Of the prepared pixels. A run whose backbone takes grey overrides it."""
+        return 3

@@ -1,0 +1,129 @@
+"""`learn_loss`. With `model`, it searches on the frozen features that `fit` puts its head on."""
+
+from collections import Counter
+from collections.abc import Hashable, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fc_tf.data.benchmark import Source, Split
+from fc_tf.data.labelled import Row
+from fc_tf.data.splits import subsample
+from fc_tf.fitting.budgets import BUDGETS
+from fc_tf.fitting.fit import find_base, make_recipe
+from fc_tf.fitting.sample import Sample, assign_roles, read_files
+from fc_tf.fitting.settings import AUTO, MODELS, FitSettings
+from fc_tf.methods.itl.config import SearchConfig
+from fc_tf.model.engines.choice import ENGINES
+from fc_tf.model.head import Array, unit
+from fc_tf.model.model import Model
+from fc_tf.training import learn_loss as on_small_models
+from fc_tf.training.resolve import make_config, with_preset
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import isolated_state, load_tensorflow
+from fc_tf.utils.outputs import Output
+from fc_tf.utils.paths import AnyPath
+from fc_tf.utils.settings import Settings, build, declared, setting
+
+_MAX_IMAGES_A_SOURCE = 1000
+_MAX_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class FeatureSearch:
+    model: str = setting("", f"search for fit's head, on the features of {AUTO}, {MODELS}")
+    engine: str = setting("", "with `model`: what runs it", choices=("", *ENGINES))
+    budget: str = setting("default", "with `model=auto`: fit's", choices=tuple(BUDGETS))
+    data_dirs: tuple[str, ...] = setting((), "with `model`: data sets to learn one loss across")
+    out: str = setting("loss.json", "with `model`: the file to write")
+    overwrite: bool = setting(False, "replace `out` if it exists")
+
+
+def learn_loss(settings: Settings | AnyPath, progress: bool = True) -> Path:
+    """Learns a loss on the source domains, or resumes doing so, and returns its loss.json.
+
+    `settings` are the command's flags by name, or a preset. `progress=False` hides the bars.
+    With `model`, the loss is for a head on that model's features: give it to `fit` as `loss`.
+
+    >>> import fc_tf
+    >>> fc_tf.learn_loss({"target": "M0", "steps": 0, "run_dir": "brier"}).as_posix()
+    'brier/loss.json'
+    """
+    with isolated_state(progress):
+        chosen = with_preset(settings)
+        options = build(FeatureSearch, chosen)
+        if options.model:
+            return _on_features(options, chosen)
+        if options.data_dirs:
+            raise UserError("`data_dirs` needs the features to search on; add `model=auto`")
+        return on_small_models.learn_loss(without_feature_search(chosen), progress)
+
+
+def without_feature_search(settings: Settings) -> Settings:
+    return {name: value for name, value in settings.items() if name not in declared(FeatureSearch)}
+
+
+def as_sources(sample: Sample, features: Array, seed: int = 0) -> list[Source]:
+    store, labels = unit(features).astype(np.float32), sample.labels.astype(np.int32)
+    sources = []
+    for index, domain in enumerate(sample.training_domains()):
+        rows = np.flatnonzero(sample.domains == index)
+        split = subsample(Split(store, rows, labels[rows]), _MAX_IMAGES_A_SOURCE, seed)
+        classes = tuple(map(str, sample.classes))
+        sources.append(Source(domain.name, classes, split, fingerprint=domain.fingerprint))
+    return sources
+
+
+def _on_features(options: FeatureSearch, settings: Settings) -> Path:
+    own = declared(SearchConfig, FeatureSearch)
+    make_config({k: v for k, v in settings.items() if k not in own})  # Names any unknown one.
+    search, fitting = build(SearchConfig, settings), build(FitSettings, {**settings, "loss": ""})
+    if bool(options.data_dirs) == bool(fitting.data_dir) and fitting.dataset == "folder":
+        raise UserError("`model` needs either `data_dir` (one data set) or `data_dirs` (several)")
+    each = [replace(fitting, data_dir=path) for path in options.data_dirs] or [fitting]
+    base = find_base(fitting)
+    inputs = *(one.data_dir for one in each), *fitting.files
+    out = Output.file(options.out, options.overwrite, inputs)
+    rows = list(map(_source_rows, each))
+    load_tensorflow()
+    from fc_tf.training.head_search import search_heads
+
+    sets = [_embedded(own_rows, one, base) for own_rows, one in zip(rows, each, strict=True)]
+    learned = replace(search_heads(sets, search, fitting.seed), dataset=fitting.dataset)
+    with out.writing() as scratch:
+        learned.write(scratch)
+    return Path(options.out)
+
+
+def _source_rows(settings: FitSettings) -> list[Row]:
+    rows = read_files(settings).rows
+    try:
+        rows = assign_roles(rows, settings).training
+    except UserError as error:
+        raise UserError(f"in {settings.data_dir or settings.dataset}: {error}") from None
+    _check(settings, {(row.domain, row.label) for row in rows})
+    return rows
+
+
+def _embedded(rows: list[Row], settings: FitSettings, base: Model | None) -> list[Source]:
+    """Of a blend's views, the first stands for all."""
+    recipe = make_recipe(settings, base, may_tune=False)
+    sample = Sample.of(rows, recipe.embed(rows))
+    _check(settings, set(zip(sample.domains, sample.labels, strict=True)))
+    return as_sources(sample, sample.features[:, : recipe.first_width], settings.seed)
+
+
+def _check(settings: FitSettings, pairs: Set[tuple[Hashable, Hashable]]) -> None:
+    """`pairs` are each source with each of its classes."""
+    name = settings.data_dir or settings.dataset
+    sources_of = Counter(label for _, label in pairs)
+    if len({source for source, _ in pairs}) < 2:
+        raise UserError(f"learn_loss needs two or more source domains, and uses one of {name}")
+    if sum(count > 1 for count in sources_of.values()) < 2:
+        raise UserError(f"the sources of {name} share under two classes; name their classes alike")
+    if len(sources_of) > _MAX_CLASSES:
+        raise UserError(
+            f"{name} has {len(sources_of)} classes, and a search takes {_MAX_CLASSES}; "
+            "learn on some"
+        )

@@ -1,0 +1,122 @@
+"""Supervised losses: from logits, labels and a mask of the real classes to a loss an example."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from fc_tf.methods.loss_file import brier_coefficients, find_learned, order_of, powers
+
+Loss = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+def cross_entropy(logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor | None = None) -> tf.Tensor:
+    return -tf.reduce_sum(_one_hot(labels, logits) * tf.nn.log_softmax(logits), axis=-1)
+
+
+def label_smoothing(
+    logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor, smoothing: float = 0.1
+) -> tf.Tensor:
+    uniform = -_class_mean(tf.nn.log_softmax(logits), real)
+    return (1 - smoothing) * cross_entropy(logits, labels) + smoothing * uniform
+
+
+def symmetric_cross_entropy(logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+    """Wang et al. 2019, with their weights for CIFAR-10 and labels clipped at 1e-4."""
+    forward = cross_entropy(logits, labels)
+    return 0.1 * forward - math.log(1e-4) * (1 - tf.exp(-forward))
+
+
+def focal(logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+    """Lin et al. 2017, with gamma 2 and no class weight."""
+    plain = cross_entropy(logits, labels)
+    return tf.square(1 - tf.exp(-plain)) * plain
+
+
+def taylor(
+    logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor, coefficients: Sequence[float] | tf.Tensor
+) -> tf.Tensor:
+    per_class = taylor_polynomial(tf.nn.softmax(logits), _one_hot(labels, logits), coefficients)
+    return _class_mean(per_class, real)
+
+
+def taylor_polynomial(
+    probabilities: tf.Tensor, targets: tf.Tensor, coefficients: Sequence[float] | tf.Tensor
+) -> tf.Tensor:
+    """The sum of w u^i v^j / (i! j!), where u and v are the arguments less the centre."""
+    values = tf.unstack(tf.convert_to_tensor(coefficients, probabilities.dtype))
+    order = order_of(len(values))
+    weight = dict(zip(powers(order), values[2:], strict=True))
+    u, v = probabilities - values[0], targets - values[1]
+    # Horner's rule in both variables: `pow` has no finite second derivative at zero.
+    total = 0.0
+    for i in range(order, 0, -1):
+        factor = weight[i, order - i]
+        for j in range(order - i, 0, -1):
+            factor = weight[i, j - 1] + factor * v / j
+        total = (total + factor) * u / i
+    return total
+
+
+def make_loss(name: str, smoothing: float = 0.1) -> Loss:
+    """The loss that `loss` names."""
+    if learned := find_learned(name):
+        return functools.partial(taylor, coefficients=learned.coefficients)
+    formulas: dict[str, Loss] = {
+        "ce": cross_entropy,
+        "label_smoothing": functools.partial(label_smoothing, smoothing=smoothing),
+        "sce": symmetric_cross_entropy,
+        "focal": focal,
+    }
+    return formulas[name]
+
+
+@keras.saving.register_keras_serializable("fc_tf")
+class TaylorLoss(keras.losses.Loss):
+    """A Taylor-polynomial loss for `model.compile`. Labels are class numbers or one-hot rows.
+
+    `TaylorLoss.load()` is the shipped loss, and `TaylorLoss.load(path)` one from `learn_loss`.
+    With no coefficients it is the Brier score, up to a constant.
+    """
+
+    def __init__(
+        self, coefficients: Sequence[float] | None = None, from_logits: bool = False, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        given = brier_coefficients(4) if coefficients is None else coefficients
+        self.coefficients = [float(value) for value in given]
+        self.order = order_of(len(self.coefficients))
+        self.from_logits = from_logits
+
+    @classmethod
+    def load(cls, path: object = "itl", **options: Any) -> "TaylorLoss":
+        learned = find_learned(str(path))
+        if learned is None:
+            raise ValueError(f"{path} is not a learned loss")
+        return cls(learned.coefficients, **options)
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        if y_pred.shape[-1] == 1:
+            raise ValueError("TaylorLoss needs one output a class; give a binary model two")
+        if y_true.shape.rank == y_pred.shape.rank and y_true.shape[-1] == 1:
+            y_true = y_true[..., 0]
+        if y_true.shape.rank != y_pred.shape.rank:
+            y_true = _one_hot(tf.cast(y_true, tf.int32), y_pred)
+        probabilities = tf.nn.softmax(y_pred) if self.from_logits else y_pred
+        return tf.reduce_mean(taylor_polynomial(probabilities, y_true, self.coefficients), axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"coefficients": self.coefficients, "from_logits": self.from_logits}
+        return {**super().get_config(), **own, "dtype": self.dtype}
+
+
+def _one_hot(labels: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    return tf.one_hot(labels, like.shape[-1], dtype=like.dtype)
+
+
+def _class_mean(values: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+    weights = tf.cast(real, values.dtype)
+    return tf.reduce_sum(values * weights, axis=-1) / tf.reduce_sum(weights, axis=-1)

@@ -1,0 +1,72 @@
+"""Takes images through decoding and a network, a chunk at a time, with a row for each."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage
+from fc_tf.data.images.preprocess import Prepared, Preprocess
+from fc_tf.model.feature_cache import Floats
+from fc_tf.utils.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+_CHUNK_PIXELS = 32 * 224**2
+_MAX_IMAGES = 512
+
+
+@dataclass(frozen=True)
+class Embedded:
+    features: Floats
+    """NaN where the image is unreadable."""
+    digests: NDArray[np.uint64]
+    thumbnails: Pixels
+    readable: NDArray[np.bool_]
+
+    def readable_parts(self) -> tuple[Floats, NDArray[np.uint64], Pixels]:
+        kept = slice(None) if self.readable.all() else self.readable
+        return self.features[kept], self.digests[kept], self.thumbnails[kept]
+
+
+def embed_chunks(
+    extract: Callable[[Pixels], Floats], preprocess: Preprocess, images: Sequence[ImageInput]
+) -> Iterator[Embedded]:
+    """Unreadable images are named in a warning. The next chunk is decoded meanwhile."""
+    outcomes = preprocess.prepare(images)
+    size = int(np.clip(_CHUNK_PIXELS // preprocess.size**2, 1, _MAX_IMAGES))
+    black = Prepared(np.zeros((preprocess.size, preprocess.size, 3), np.uint8), 0)
+    with (
+        ThreadPoolExecutor(1) as decoder,
+        progress_bar(None, "embedding", len(images), unit=" images") as progress,
+    ):
+        chunk = list(itertools.islice(outcomes, size))
+        while chunk:
+            upcoming = decoder.submit(list, itertools.islice(outcomes, size))
+            for outcome in chunk:
+                if isinstance(outcome, UnreadableImage):
+                    log.warning("skipped %s", outcome)
+            prepared = [one if isinstance(one, Prepared) else black for one in chunk]
+            readable = np.array([one is not black for one in prepared])
+            features = extract(np.stack([one.pixels for one in prepared]))
+            features[~readable] = np.nan
+            digests = np.array([one.digest for one in prepared], np.uint64)
+            yield Embedded(features, digests, np.stack([p.thumbnail for p in prepared]), readable)
+            progress.update(len(chunk))
+            chunk = upcoming.result()
+
+
+def embed_all(
+    extract: Callable[[Pixels], Floats], preprocess: Preprocess, images: Sequence[ImageInput]
+) -> Embedded:
+    chunks = list(embed_chunks(extract, preprocess, images))
+    return Embedded(
+        np.concatenate([chunk.features for chunk in chunks]),
+        np.concatenate([chunk.digests for chunk in chunks]),
+        np.concatenate([chunk.thumbnails for chunk in chunks]),
+        np.concatenate([chunk.readable for chunk in chunks]),
+    )

@@ -1,0 +1,135 @@
+"""The transformer of `models.backbones.vit` as LiteRT operations, for one image.
+
+Tokens are the rows of a matrix. Tests hold the two to the same outputs.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fc_tf.backbones.entry import BackboneEntry, VitShape
+from fc_tf.model.engines.graph import Graph, Node
+from fc_tf.model.head import Array
+from fc_tf.model.views import central, middle_block
+
+if TYPE_CHECKING:
+    import keras
+
+
+class Vit:
+    """Adds to a graph any part of the backbone whose layers are in `models`."""
+
+    def __init__(self, graph: Graph, entry: BackboneEntry, *models: "keras.Model") -> None:
+        assert isinstance(entry.shape, VitShape)
+        self.graph, self.entry, self.shape = graph, entry, entry.shape
+        self.layers = {layer.name: layer for model in models for layer in _layers(model)}
+        self.unused = {name for name, layer in self.layers.items() if layer.weights}
+
+    def whole(self, pixels: Node) -> Node:
+        x = self._embed(pixels)
+        for index in range(self.entry.stages - 1):
+            x = self._block(x, index)
+        return self.last_stage(x)
+
+    def lower(self, pixels: Node) -> tuple[Node, Node]:
+        """As `Trunk.lower`: the views but the first, and the tokens that the last stage takes."""
+        g, depths = self.graph, [self._embed(pixels)]
+        for index in range(self.entry.stages - 1):
+            depths.append(self._block(depths[-1], index))
+        middle = self._patches(depths[middle_block(self.shape.blocks)])
+        late = self._patches(depths[self.shape.blocks - 1])
+        side = math.isqrt(late.shape[0])
+        centre = g.part(g.reshape(late, side, side, -1), central(side), central(side))
+        views = [
+            g.mean(middle, 0),
+            g.mean(g.reshape(centre, -1, self.shape.width), 0),
+            g.apply("SQRT", g.mean(g.apply("SQUARE", g.centred(late, 0)), 0)),
+        ]
+        return g.concatenate(views, 0), depths[-1]
+
+    def last_stage(self, tokens: Node) -> Node:
+        if not self.shape.class_token:
+            return self._pool(tokens)
+        return self._norm(self._block(tokens, self.shape.blocks - 1, first_only=True), "layernorm")
+
+    def _embed(self, pixels: Node) -> Node:
+        g, patch, width = self.graph, self.shape.patch, self.shape.width
+        side = pixels.shape[1] // patch
+        x = g.transpose(g.reshape(pixels, side, patch, side, -1), 0, 2, 1, 3)
+        mean, deviation = (np.tile(v, patch**2) for v in (self.entry.mean, self.entry.deviation))
+        x = g.apply("SUB", g.reshape(x, side**2, -1), 255 * mean)
+        kernel, bias = self._weights("embeddings.patch_embeddings.projection")
+        x = g.dense(x, kernel.reshape(-1, width).T / (255 * deviation), bias, exact=True)
+        if self.shape.class_token:
+            x = g.concatenate([self._vector("embeddings.cls_token")[None], x], 0)
+        return g.apply("ADD", x, self._vector("embeddings.position_embeddings").reshape(x.shape))
+
+    def _block(self, x: Node, index: int, first_only: bool = False) -> Node:
+        g, name = self.graph, f"encoder.layer.{index}"
+        attention, normed = f"{name}.attention.attention", self._norm(x, f"{name}.norm1")
+        if first_only:
+            x = g.part(x, slice(1))
+            (query,) = self._heads(self._dense(g.part(normed, slice(1)), f"{attention}.query"))
+            key, value = self._heads(self._dense(normed, f"{attention}.key_value"))
+        else:
+            query, key, value = self._heads(self._dense(normed, f"{attention}.query_key_value"))
+        scores = g.matmul(g.apply("MUL", query, query.shape[-1] ** -0.5), key, transpose_b=True)
+        mixed = g.reshape(g.transpose(g.matmul(g.softmax(scores), value), 1, 0, 2), *x.shape)
+        attended = self._dense(mixed, f"{name}.attention.output.dense", f"{name}.layer_scale1")
+        x = g.apply("ADD", x, attended)
+        return g.apply("ADD", x, self._mlp(self._norm(x, f"{name}.norm2"), name))
+
+    def _pool(self, tokens: Node) -> Node:
+        g, heads = self.graph, self.shape.heads
+        kernel, bias = self._weights("head.query")
+        query = (kernel @ self._vector("head.probe") + bias).reshape(heads, -1)
+        keys = np.einsum("hd,hdw->hw", query, *self._weights("head.key")) * query.shape[1] ** -0.5
+        x = self._norm(tokens, "layernorm")
+        shares = g.softmax(g.transpose(g.dense(x, keys, exact=True), 1, 0))
+        mixed = g.matmul(g.reshape(shares, 1, heads, -1), g.reshape(x, 1, *x.shape))
+        kernel, bias = self._weights("head.value")
+        value = g.matmul(g.reshape(mixed, heads, 1, -1), kernel, transpose_b=True)
+        value = g.apply("ADD", g.reshape(value, 1, -1), bias.ravel())
+        x = self._dense(value, "head.attention.out_proj")
+        return g.apply("ADD", x, self._mlp(self._norm(x, "head.layernorm"), "head"))
+
+    def _mlp(self, x: Node, name: str) -> Node:
+        x = self.graph.gelu(self._dense(x, f"{name}.mlp.fc1"), not self.shape.class_token)
+        return self._dense(x, f"{name}.mlp.fc2", f"{name}.layer_scale2")
+
+    def _dense(self, x: Node, name: str, scale: str = "") -> Node:
+        kernel, bias = self._weights(name)
+        if scale and self.shape.class_token:
+            factors = self._vector(f"{scale}.lambda1")
+            kernel, bias = kernel * factors[:, None], bias * factors
+        return self.graph.dense(x, kernel, bias)
+
+    def _norm(self, x: Node, name: str) -> Node:
+        g = self.graph
+        scaled = g.apply("MUL", g.over_rms(g.centred(x), 1e-6), self._vector(name))
+        return g.apply("ADD", scaled, self._vector(f"{name}.bias"))
+
+    def _heads(self, projections: Node) -> list[Node]:
+        """k projections side by side, to k of [heads, tokens, -1]."""
+        g, heads = self.graph, self.shape.heads
+        x = g.reshape(projections, projections.shape[0], -1, self.shape.width // heads)
+        x = g.transpose(x, 1, 0, 2)
+        return [g.part(x, slice(start, start + heads)) for start in range(0, x.shape[0], heads)]
+
+    def _patches(self, tokens: Node) -> Node:
+        g = self.graph
+        return g.unit(g.centred(g.part(tokens, slice(1 if self.shape.class_token else 0, None))))
+
+    def _weights(self, name: str) -> list[Array]:
+        self.unused.discard(name)
+        return self.layers[name].get_weights()
+
+    def _vector(self, name: str) -> Array:
+        return self._weights(name)[0].ravel()
+
+
+def _layers(model: "keras.Model") -> Iterator["keras.Layer"]:
+    for layer in model.layers:
+        yield from _layers(layer) if hasattr(layer, "layers") else [layer]

@@ -1,1 +1,0 @@
-"""Backbones, heads, critics and supervised losses."""

@@ -1,0 +1,144 @@
+"""Scores any served model on target domains, as training scores its own."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fc_tf.data.benchmark import Split, Target
+from fc_tf.data.classes import can_be_scored, name_key, spellings
+from fc_tf.data.config import DataConfig
+from fc_tf.methods.config import RunConfig
+from fc_tf.metrics.decathlon import decathlon_score
+from fc_tf.metrics.targets import score_target
+from fc_tf.model.feature_cache import Floats
+from fc_tf.model.model import Model
+from fc_tf.training.resolve import make_config
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.progress import progress_bar
+from fc_tf.utils.settings import Settings, declared
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_CHUNK = 128
+_TITLES = {
+    "accuracy": "Head",
+    "balanced_accuracy": "Head, balanced",
+    "majority_rate": "Majority rate",
+    "unseen_accuracy": "Head, unseen",
+    "svm": "SVM",
+    "knn": "KNN",
+}
+
+
+def data_config(settings: Settings, model: Model, run: RunFolder | None) -> RunConfig:
+    """The data to evaluate on, at the model's size: what the flags name, or else the run's."""
+    if not settings.keys() & {"dataset", "data_dir"}:
+        if run is None:
+            raise UserError("`data_dir` is missing; name a folder of <domain>/<class>/<image>")
+        settings = {**run.read_settings(), **settings}
+    names = declared(DataConfig).keys() - {"image_size"}
+    data = {name: value for name, value in settings.items() if name in names}
+    return replace(make_config(data, backbone="lenet"), image_size=model.preprocess.size)
+
+
+def trained_on(
+    model: Model, run: RunFolder | None, config: RunConfig, targets: Sequence[Target]
+) -> list[str]:
+    """The targets whose images the model has learned from, wherever they lie now."""
+    seen = [target.name for target in targets if model.card.was_trained_on(target.fingerprint)]
+    # Names must serve for the first release's runs, and for digits that each seed draws anew.
+    if run and (not model.card.domains or config.dataset == "rotated_mnist"):
+        trained = run.read_settings()
+        if (trained["dataset"], trained["data_dir"]) == (config.dataset, config.data_dir):
+            names = [target.name for target in targets if target.name not in trained["target"]]
+            seen = [name for name in names if name in (trained["sources"] or names)]
+    for name in seen:
+        log.warning("the model was trained on %s, which flatters it", name)
+    return seen
+
+
+def evaluate(
+    model: Model, targets: Sequence[Target], probes: str, seed: int, seen: Collection[str] = ()
+) -> dict[str, Any]:
+    def features_of(split: Split) -> Floats:
+        chunks = (split.read(slice(at, at + _CHUNK)) for at in range(0, len(split), _CHUNK))
+        colour = (np.broadcast_to(chunk, (*chunk.shape[:3], 3)) for chunk in chunks)
+        return np.concatenate([model.features(chunk.astype(np.uint8)) for chunk in colour])
+
+    classes = list(map(str, model.classes))
+    probabilities_of = model.head.probabilities if model.head else None
+    scores = {}
+    for target in progress_bar(targets, unit=" targets"):
+        named = _named_as_by_head(target, classes)
+        scores[target.name] = {
+            **score_target(named, features_of, probabilities_of, classes, probes, seed),
+            "trained_on": target.name in seen,
+        }
+    result = {"format": FORMAT, "seed": seed, "targets": scores}
+    decathlon = {
+        probe: decathlon_score({name: score[probe] for name, score in scores.items()})
+        for probe in ("svm", "knn")
+        if all(probe in score for score in scores.values())
+    }
+    if decathlon and None not in decathlon.values():
+        result["decathlon_score"] = decathlon
+    return result
+
+
+def table(result: Mapping[str, Any]) -> str:
+    """Accuracies in percent, with a column for each target."""
+    seen = {name for name, scores in result["targets"].items() if scores["trained_on"]}
+    columns = {name: _rows(scores) for name, scores in result["targets"].items()}
+    frame = 100 * pd.DataFrame(columns)
+    if frame.empty:
+        return "Nothing to measure: no head knows these classes, and no probe was fitted."
+    unseen = frame.drop(columns=list(seen))
+    frame = frame.rename(columns={name: f"{name}*" for name in seen})
+    if len(columns) > 1 and not unseen.empty:
+        frame.insert(len(columns), "mean", unseen.mean(axis=1, skipna=False), allow_duplicates=True)
+    lines = [frame.rename_axis(columns="Accuracy, %").to_string(float_format="%.1f", na_rep="-")]
+    if seen:
+        lines.append("* The model was trained on it. No mean includes it.")
+    for probe, score in result.get("decathlon_score", {}).items():
+        lines.append(f"Decathlon score, {probe.upper()}: {score:.0f}")
+    return "\n".join(lines)
+
+
+def _rows(scores: Mapping[str, Any]) -> dict[str, float]:
+    rows = {title: scores[key] for key, title in _TITLES.items() if key in scores}
+    for probe in ("svm", "knn"):
+        for share, probed in scores.get("fractions", {}).items():
+            if float(share) < 1:
+                rows[f"{_TITLES[probe]}, {float(share):.0%} of the data"] = probed[probe]
+    for count, draws in scores.get("shots", {}).items():
+        rows[f"KNN, {count} shots"] = draws["mean"]
+    return rows
+
+
+def _named_as_by_head(target: Target, head_classes: Sequence[str]) -> Target:
+    """Spells the target's classes as the head does, if the head knows most of its images."""
+    known = spellings(head_classes)
+    names = [n if n in head_classes else known.get(name_key(n), n) for n in target.classes]
+    images = Counter(names[label] for label in target.test.labels)
+    if not can_be_scored(images, images.keys() - head_classes):
+        return replace(target, known_classes=False)
+    classes, positions = np.unique(names, return_inverse=True)
+
+    def relabel(split: Split) -> Split:
+        return replace(split, labels=positions[split.labels].astype(np.int32))
+
+    return Target(
+        target.name,
+        tuple(classes.tolist()),
+        relabel(target.test),
+        relabel(target.probe_train),
+        relabel(target.probe_test),
+        unseen=relabel(target.unseen) if target.unseen else None,
+    )

@@ -1,0 +1,156 @@
+"""What a run was trained from, told by content: provenance.json. Imports no TensorFlow."""
+
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fc_tf.data.benchmark import Benchmark, Source
+from fc_tf.data.fingerprint import Fingerprint
+from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.methods.config import RunConfig
+from fc_tf.methods.loss_file import find_learned
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.files import reading_json, write_json
+
+FORMAT = 1
+_ORDER_SAMPLE = 32
+
+Fingerprints = dict[str, Fingerprint]
+"""By the domain's name."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    sources: Fingerprints
+    targets: Fingerprints
+    inherited: list[Fingerprint]
+    """Of the sources of the run that this one started from, and so on back."""
+    order: dict[str, str]
+    """Of each source's training images: a fingerprint ignores it, and the batches follow it."""
+    files: dict[str, str]
+    """A digest of what each flag that names weights or a loss points to."""
+    preprocess: Preprocess | None
+    drawn_by_seed: bool
+    """Whether each seed has other images, as in Rotated MNIST."""
+    machine: dict[str, str] = field(default_factory=dict)
+    """The device and the precision that `auto` became."""
+
+    @classmethod
+    def of(cls, config: RunConfig, benchmark: Benchmark) -> "Provenance":
+        earlier = cls.read(RunFolder(Path(config.init_from))) if config.init_from else None
+        return cls(
+            {source.name: source.fingerprint for source in benchmark.sources},
+            {target.name: target.fingerprint for target in benchmark.targets},
+            earlier.trained_on if earlier else [],
+            {source.name: _order(source) for source in benchmark.sources},
+            file_digests(config),
+            benchmark.preprocess,
+            config.dataset == "rotated_mnist",
+        )
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Provenance | None":
+        """None for a run of the first release, which stored none."""
+        if not folder.provenance.exists():
+            return None
+        with reading_json(folder.provenance, FORMAT) as content:
+            preprocess = content["preprocess"]
+            return cls(
+                _from_json(content["sources"]),
+                _from_json(content["targets"]),
+                [Fingerprint.from_json(one) for one in content["inherited"]],
+                dict(content["order"]),
+                dict(content["files"]),
+                Preprocess.from_json(preprocess) if preprocess else None,
+                content["drawn_by_seed"],
+                {key: content["machine"][key] for key in ("device", "precision")},
+            )
+
+    def write(self, folder: RunFolder) -> None:
+        content = {
+            "format": FORMAT,
+            "sources": {name: one.to_json() for name, one in self.sources.items()},
+            "targets": {name: one.to_json() for name, one in self.targets.items()},
+            "inherited": [one.to_json() for one in self.inherited],
+            "order": self.order,
+            "files": self.files,
+            "preprocess": self.preprocess.to_json() if self.preprocess else None,
+            "drawn_by_seed": self.drawn_by_seed,
+            "machine": self.machine,
+        }
+        write_json(folder.provenance, content)
+
+    @property
+    def read_domains(self) -> Fingerprints:
+        """Those that any other run on the same files would fingerprint alike."""
+        as_released = self.preprocess and not self.preprocess.corrected
+        return {} if self.drawn_by_seed or as_released else self.sources | self.targets
+
+    @property
+    def trained_on(self) -> list[Fingerprint]:
+        return [*self.sources.values(), *self.inherited]
+
+    @property
+    def digest(self) -> int:
+        """Of all that training reads."""
+        sources = {name: one.to_json() for name, one in self.sources.items()}
+        return zlib.crc32(json.dumps([sources, self.order, self.files]).encode())
+
+    def changes_to_training(self, now: "Provenance") -> Iterator[str]:
+        """Why `now` would not go on as this run began."""
+        if list(self.sources) != list(now.sources):
+            yield f"the sources have changed from {', '.join(self.sources)}"
+        yield from changed_domains(self.sources, now.sources, "source")
+        yield from changed_files(self.files, now.files)
+        for name in _differing(self.order, now.order):
+            yield f"the source images have changed ({name} has them in another order)"
+
+
+def _from_json(content: Mapping[str, Any]) -> Fingerprints:
+    return {name: Fingerprint.from_json(one) for name, one in content.items()}
+
+
+def changed_domains(before: Fingerprints, now: Fingerprints, role: str) -> Iterator[str]:
+    for name in _differing(before, now):
+        had, has = before[name].images, now[name].images
+        how = f"had {had}, and has {has}" if had != has else "has other images, labels or splits"
+        yield f"the {role} images have changed ({name} {how})"
+
+
+def changed_files(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
+    for flag in _differing(before, now):
+        yield f"the weights or values in `{flag}` have changed"
+
+
+def file_digests(config: RunConfig) -> dict[str, str]:
+    """Of those that are still there."""
+    files = {"backbone": config.backbone, "weights": config.weights}
+    if config.init_from:
+        files["init_from"] = str(RunFolder(Path(config.init_from)).checkpoint("best"))
+    digests = {}
+    for flag, path in files.items():
+        if os.path.isabs(path) and os.path.isfile(path):
+            with open(path, "rb") as file:
+                digests[flag] = hashlib.file_digest(file, "sha256").hexdigest()[:24]
+    if os.path.isabs(config.loss) and os.path.exists(config.loss):
+        learned = find_learned(config.loss)
+        assert learned
+        digests["loss"] = hashlib.sha256(np.array(learned.coefficients).data).hexdigest()[:24]
+    return digests
+
+
+def _differing(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    return [name for name in before if name in now and before[name] != now[name]]
+
+
+def _order(source: Source) -> str:
+    split = source.train
+    sample = split.read(np.linspace(0, len(split) - 1, _ORDER_SAMPLE).astype(int))
+    return hashlib.sha256(split.labels.tobytes() + sample.tobytes()).hexdigest()[:24]

@@ -1,0 +1,146 @@
+"""`out`: what a command may replace, checked before the work and again before replacing."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.atomic import replacing, watching_disk
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.paths import AnyPath, local_path
+
+CARD = Path("assets.extra", "fc_tf.json")
+"""Marks a SavedModel as ours. TensorFlow leaves assets.extra/ to the application."""
+TO_LABEL = "to_label.csv"
+
+_MODEL_FILES = (
+    *("saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets/*"),
+    *("assets.extra/fc_tf*", "report.html", "report.json", TO_LABEL),
+)
+_OUTPUT_SUFFIXES = (".csv", ".html", ".json", ".keras", ".npz", ".tflite")
+_LITTER = ".DS_Store"
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a command will write. Making one checks it, so do that before any long work.
+
+    `inputs` are the files and folders that the command reads. In such a folder, only files of the
+    kinds that fc_tf writes may be replaced, so list a label file by itself.
+    """
+
+    name: str
+    """As the user gave it."""
+    path: Path
+    is_model: bool
+    overwrite: bool
+    inputs: tuple[AnyPath, ...]
+
+    @classmethod
+    def file(cls, out: AnyPath, overwrite: bool, inputs: Iterable[AnyPath] = ()) -> "Output":
+        return cls(os.fspath(out), _resolved(out), False, overwrite, tuple(inputs))
+
+    @classmethod
+    def model_folder(
+        cls, out: AnyPath, overwrite: bool, inputs: Iterable[AnyPath] = ()
+    ) -> "Output":
+        """A SavedModel with its reports. It may replace the model that it was made from."""
+        return cls(os.fspath(out), _resolved(out), True, overwrite, tuple(inputs))
+
+    def __post_init__(self) -> None:
+        self._check()
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yields where to write: a free path for a file, or an empty folder for a model."""
+        advice = f"{self.name} is as it was, so free some space and run the same command"
+        with watching_disk(advice), replacing(self.path) as scratch:
+            if self.is_model:
+                scratch.mkdir()
+            yield scratch
+            self._check()
+
+    def _check(self) -> None:
+        path = self.path
+        folder = next((parent for parent in path.parents if parent.exists()), path)
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise UserError(f"cannot write `out={self.name}`: {folder} is not a writable folder")
+        if owner := _owner(path):
+            raise UserError(f"{self.name} belongs to {owner}; give another `out`")
+        if not path.exists():
+            return
+        if self.is_model:
+            if path.is_dir() and not _files_in(path):
+                return
+            self._check_is_only_a_model()
+        elif not path.is_file():
+            raise UserError(f"`out={self.name}` is a folder or a device; name a file")
+        if any(map(self._would_replace, self.inputs)):
+            raise UserError(f"`out={self.name}` would replace an input; give another `out`")
+        if not self.overwrite:
+            raise UserError(f"{self.name} exists; give another `out`, or add `overwrite`")
+
+    def _check_is_only_a_model(self) -> None:
+        """Replacing a folder deletes all that is in it."""
+        refusal = f"{self.name} exists and is not just a model from fc_tf"
+        if not (self.path / CARD).is_file():
+            raise UserError(f"{refusal}; give another `out`")
+        for file in _files_in(self.path):
+            if not _is_model_file(file):
+                raise UserError(f"{refusal}: it holds {file}; move that, or give another `out`")
+        if _is_filled_in(self.path / TO_LABEL):
+            raise UserError(
+                f"{Path(self.name, TO_LABEL)} has been filled in, and would be lost; "
+                "move it, or give another `out`"
+            )
+
+    def _would_replace(self, given: AnyPath) -> bool:
+        read = Path(os.path.realpath(os.path.expanduser(given)))
+        if not os.fspath(given) or not read.exists():
+            return False
+        if self.is_model:
+            return self.path in read.parents
+        if read.is_dir():
+            return read in self.path.parents and self.path.suffix not in _OUTPUT_SUFFIXES
+        return read.samefile(self.path)
+
+
+def _resolved(out: AnyPath) -> Path:
+    return Path(os.path.realpath(local_path(out, "out")))
+
+
+def _owner(path: Path) -> str:
+    """The run, model or study among whose own files `path` is, if any."""
+    if path.name == "study.json" and path.exists():
+        return f"the study {path.parent}"
+    for folder in path.parents:
+        inside = path.relative_to(folder)
+        if RunFolder(folder).owns(inside):
+            return f"the run {folder}"
+        if _is_model_file(inside) and (folder / CARD).is_file():
+            return f"the model {folder}"
+    return ""
+
+
+def _is_model_file(inside: Path) -> bool:
+    return any(fnmatchcase(inside.as_posix(), pattern) for pattern in _MODEL_FILES)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path.relative_to(folder) for path in files if path.name != _LITTER)
+
+
+def _is_filled_in(to_label: Path) -> bool:
+    """One that no longer reads as it was written counts too: a spreadsheet has saved it."""
+    if not to_label.exists():
+        return False
+    try:
+        with to_label.open(encoding="utf-8-sig", newline="") as file:
+            return any(row.get("label") != "" for row in csv.DictReader(file))
+    except (UnicodeError, csv.Error):
+        return True

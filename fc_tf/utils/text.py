@@ -1,0 +1,32 @@
+"""Counts, lists, names and tables, as messages and reports show them."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+
+def counted(count: int, noun: str = "image") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With the bytes of a name that is not UTF-8 written out, as in `caf\\xe9`."""
+    try:
+        return os.fsencode(text).decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """A list short enough for a message."""
+    listed = list(names)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def table(
+    rows: Iterable[Sequence[object]], headers: Sequence[str] = (), style: str = "plain"
+) -> str:
+    """In one of tabulate's styles. Cells are shown as given, so `007` stays `007`."""
+    from tabulate import tabulate
+
+    return tabulate(rows, headers, style, disable_numparse=True, preserve_whitespace=True)

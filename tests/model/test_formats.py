@@ -1,0 +1,110 @@
+"""The `export` command. Each format is opened as a program without fc_tf would open it."""
+
+import re
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from image_files import scene
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+import fc_tf
+from fc_tf.cli import execute
+from fc_tf.data.images.squash import squash
+from fc_tf.export.serving import WARM_UP
+
+RELEASE = Path(__file__).parents[1] / "release" / "b6d6c11"
+PHOTO = scene(5, 50, 41)
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def export(model, *flags):
+    return execute(["export", f"--model={model}", *flags])
+
+
+def by_litert(path, model):
+    interpreter = Interpreter(path)
+    interpreter.allocate_tensors()
+    assert not any("Flex" in op["op_name"] for op in interpreter._get_ops_details())
+    assert interpreter.get_output_details()[0]["name"] == "probabilities"
+    pixels = squash(PHOTO, model.preprocess.size)[None]
+    return interpreter.get_signature_runner()(images=pixels)["probabilities"]
+
+
+@pytest.mark.parametrize(("flags", "tolerance"), [([], 1e-3), (["--int8"], 0.03)])
+def test_litert_takes_one_image_for_two_backbones(joined, joined_folder, flags, tolerance):
+    assert export(joined_folder, "--format=litert", *flags) == 0
+    expected = joined.predict_proba([PHOTO])
+    np.testing.assert_allclose(by_litert("exported.tflite", joined), expected, atol=tolerance)
+    assert Path("exported.tflite.labels.txt").read_text().split() == joined.classes
+
+
+@pytest.mark.parametrize("name", ["finished", "classifier"])
+def test_the_first_releases_models_convert_to_litert(name):
+    model = fc_tf.load(shutil.copytree(RELEASE / name, name))
+    assert export(name, "--format=litert", "--out=model.tflite") == 0
+    expected = model.predict_proba([PHOTO])
+    np.testing.assert_allclose(by_litert("model.tflite", model), expected, atol=1e-3)
+
+
+def test_keras_resizes_inside(joined, joined_folder):
+    assert export(joined_folder, "--format=keras") == 0
+    answer = keras.saving.load_model("exported.keras")(PHOTO[None])
+    np.testing.assert_allclose(answer, joined.predict_proba([PHOTO]), atol=1e-3)
+
+
+def test_serving_adds_a_version_that_answers_its_own_warm_up():
+    shutil.copytree(RELEASE / "classifier", "classifier")
+    Path("served/6").mkdir(parents=True)
+    assert export("classifier", "--format=serving", "--out=served") == 0
+    saved, outputs = tf.saved_model.load("served/7"), {}
+    for record in tf.data.TFRecordDataset(f"served/7/{WARM_UP}").as_numpy_iterator():
+        request = PredictionLog.FromString(record).predict_log.request
+        inputs = {name: tf.constant(tf.make_ndarray(one)) for name, one in request.inputs.items()}
+        name = request.model_spec.signature_name
+        outputs[name] = set(saved.signatures[name](**inputs))
+    assert outputs.keys() == saved.signatures.keys()
+    assert outputs["predict_bytes"] == {"label", "probabilities", "status"}
+
+
+def test_a_student_learns_from_unlabelled_images_and_states_its_cost(paint, capsys):
+    for colour in ("blue", "red"):
+        paint(Path("photos", colour), colour, 5)
+        paint(Path("photos", f"unlabelled {colour}"), colour, 5)
+    layers = [keras.layers.Rescaling(1 / 255, -0.5), keras.layers.GlobalAveragePooling2D()]
+    mean = keras.Sequential([keras.Input((8, 8, 3)), *layers])
+    images = ["photos/blue/0.png", "photos/red/0.png"]
+    fc_tf.fit(images, ["blue", "red"], model=mean, engine="float32").save("teacher")
+    flags = ["--student=resnet18", "--student_size=16", "--student_steps=2", "--images=photos"]
+    assert export("teacher", *flags, "--engine=float32") == 0
+    assert re.search(r"agrees with the model on 100.0% of 4 held-out", capsys.readouterr().out)
+    student = fc_tf.load("exported")
+    assert "resnet18 at 16 px" in repr(student) and not Path("exported/report.html").exists()
+    assert set(student.predict("photos/unlabelled red")["label"]) == {"red"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--format=onnx"], "one of: keras, litert, savedmodel, serving"),
+        (["--format=litert", "--out=model.bin"], "ends in .tflite"),
+        (["--int8"], "has no --int8"),
+        (["--format=serving", "--out=."], "no numbered model"),
+        (["--out=classifier", "--overwrite"], "would replace an input"),
+        (["--format=keras"], "use --format=savedmodel"),
+        (["--student=resnet18"], "--images is missing"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(flags, message, capsys):
+    shutil.copytree(RELEASE / "classifier", "classifier")
+    assert export("classifier", *flags) == 2
+    assert message in capsys.readouterr().err
+    assert [path.name for path in Path().iterdir()] == ["classifier"]
