@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fc_tf.cli.options import ModelOptions, input_images, name_engine, require_some
 from fc_tf.cli.terminal import say
+from fc_tf.model.exemplars import reference_set
 from fc_tf.model.load import find_model
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.settings import Settings, setting
@@ -34,5 +35,5 @@ def run(options: Options, settings: Settings) -> None:
     say(f"Most common: {', '.join(f'{label} ({count})' for label, count in counts)}")
     if options.details:
         say(f"Unfamiliar: {table['unfamiliar'].sum()}")
-        if model.exemplars is None:
+        if reference_set(model.exemplars) is None:
             say("This model can only judge that by its doubt; one from `fit` judges far better.")

@@ -14,7 +14,7 @@ from fc_tf.fitting.sample import Sample
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.fitting.validation import FitHead
 from fc_tf.model.embed import Embedded
-from fc_tf.model.exemplars import MOST, Exemplars, evenly
+from fc_tf.model.exemplars import MAX_EXEMPLARS, Exemplars, evenly
 from fc_tf.model.extractor import PretrainedExtractor
 from fc_tf.model.head import unit
 from fc_tf.model.head_fitting import HeadSettings, fit_head
@@ -45,7 +45,7 @@ class Probe(Recipe):
         return lambda kept: fit_head(features[kept], labels[kept], classes, HEAD)
 
     def finish(self, sample: Sample, first_head: FitHead) -> Model:
-        some = evenly(sample.labels, sample.domains, MOST)
+        some = evenly(sample.labels, sample.domains, MAX_EXEMPLARS)
         exemplars = Exemplars(sample.features[some], sample.labels[some], sample.domains[some])
         head = first_head(np.ones(len(sample.labels), bool))
         return replace(self.base, head=head, exemplars=exemplars)

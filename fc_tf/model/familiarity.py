@@ -1,4 +1,4 @@
-"""How strange an image is to a model: whether it shows something that no class is."""
+"""Out-of-distribution scores: whether an image shows something that none of the classes is."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,8 @@ _UNRELATED = {"dinov2": 1.0, "siglip": 0.35}
 """The cosine distance between images that have nothing in common, by the backbone's family."""
 _LEEWAY = 0.6
 """How far a new source may lie, from the training images' own spacing to that distance."""
-_SAMPLE = 200
+_MAX_SPACING_SAMPLE = 200
+"""How many exemplars their spacing is measured on."""
 
 
 class Familiarity:
@@ -66,7 +67,7 @@ def _meaningful(blocks: Sequence[Block]) -> Iterator[tuple[slice, str]]:
 
 
 def _limit(exemplars: Array, backbone: str) -> float:
-    some = np.arange(0, len(exemplars), 1 + len(exemplars) // _SAMPLE)
+    some = np.arange(0, len(exemplars), 1 + len(exemplars) // _MAX_SPACING_SAMPLE)
     cosines = exemplars[some] @ exemplars.T
     cosines[np.arange(len(some)), some] = -1
     spacing = np.median(1 - cosines.max(axis=1))

@@ -22,7 +22,7 @@ from fc_tf.model.card import Card, Label
 from fc_tf.model.embed import Embedded, embed_all, embed_chunks
 from fc_tf.model.engines.choice import AUTO, FLOAT32
 from fc_tf.model.engines.fast import on_engine
-from fc_tf.model.exemplars import Exemplars
+from fc_tf.model.exemplars import Exemplars, reference_set
 from fc_tf.model.extractor import Extractor
 from fc_tf.model.feature_cache import FeatureCache, Floats
 from fc_tf.model.head import Head
@@ -172,15 +172,15 @@ class Model:
         return embed_all(self.features, self.preprocess, images)
 
     def unfamiliarity(self, features: Floats) -> Floats:
-        if self.exemplars is None:
+        if self._familiarity is None:
             return familiarity.by_doubt(self.require_head().probabilities(features))
         return self._familiarity(features)
 
     @cached_property
-    def _familiarity(self) -> familiarity.Familiarity:
-        assert self.exemplars
+    def _familiarity(self) -> familiarity.Familiarity | None:
+        known = reference_set(self.exemplars)
         head = self.require_head().linear()
-        return familiarity.Familiarity(self.exemplars, self.card.blocks, head)
+        return known and familiarity.Familiarity(known, self.card.blocks, head)
 
     def _answers(self, head: Head, chunk: Embedded, details: bool) -> "pd.DataFrame":
         import pandas as pd

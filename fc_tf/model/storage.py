@@ -38,7 +38,7 @@ def write(model: "Model", folder: Path, reports: bool = True, format: str = "sav
     if isinstance(model.head, AdaptedHead):
         _write_arrays(folder / _ORIGIN, model.head.origin)
     if model.exemplars:
-        _write_arrays(folder / _EXEMPLARS, model.exemplars)
+        model.exemplars.write(folder / _EXEMPLARS)
     if reports:
         write_json(folder / "report.json", model.report)
     if reports and model.page:
@@ -68,7 +68,7 @@ def read(folder: Path, cache: FeatureCache, at_once: bool = False) -> "Model":
         extractor,
         head,
         card,
-        _read_arrays(folder / _EXEMPLARS, Exemplars),
+        Exemplars.read(folder / _EXEMPLARS),
         read_json(report, REPORT_FORMAT) if report.exists() else {},
         page.read_text(encoding="utf-8", errors="replace") if page.exists() else "",
         cache=cache,
