@@ -5,15 +5,110 @@ Releases 0.1.0 and 0.2.0 both call themselves 0.1.0, so their files are told apa
 
 import itertools
 import json
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fc_tf.utils.errors import UserError
+
+log = logging.getLogger(__name__)
+
 # Models and pickles
 
 
 # Runs, searches and studies
+
+RELEASES = ("0.3.0", "0.2.0", "0.1.0")
+"""What the setting `defaults` may name, newest first."""
+
+_FORMER_PRESETS: dict[str, dict[str, dict[str, object]]] = {
+    # How each shipped preset differed from the next release's. None is a line that it lacked.
+    "0.2.0": {},
+    "0.1.0": {
+        "decathlon": {
+            "steps": 30000,
+            "lr_drop_steps": "5000,12000,15000,20000",
+            "lr_drop_factors": "5,10,50,100",
+            "warmup_share": 0.03333,
+            "finetune_share": 0.33333,
+            **dict.fromkeys(("pretrain_share", "selection", "virtual_step", "weights")),
+        },
+        "domainbed": dict.fromkeys(("pacs_protocol", "search_ranges", "weights")),
+        "itl_pacs": {"weights": None},
+        "mini_decathlon": {
+            "eval_every": 300,
+            **dict.fromkeys(("pretrain_share", "warmup_share", "virtual_step")),
+            **dict.fromkeys(("selection", "weights")),
+        },
+        "pacs": dict.fromkeys(("lr_drop_steps", "lr_drop_factors", "virtual_step")),
+    },
+}
+
+
+def former_preset(name: str, release: str) -> dict[str, object]:
+    """How a shipped preset differed in `release` from today's."""
+    changes: dict[str, object] = {}
+    for older in RELEASES[1 : RELEASES.index(release) + 1]:
+        changes |= _FORMER_PRESETS[older].get(name, {})
+    return changes
+
+
+def with_former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Spells out what settings that are absent or empty meant before 0.3.0.
+
+    That is each default that has changed since, and each newer setting at the value that
+    leaves a run as it then was.
+    """
+    dataset = settings.get("dataset", "folder" if settings.get("data_dir") else "rotated_mnist")
+    backbone = settings.get("backbone", "lenet" if dataset == "rotated_mnist" else "dinov2_small")
+    former: dict[str, Any] = {
+        "defaults": "0.2.0",
+        "backbone": backbone,
+        "lr_schedule": "constant",
+        "pretrain_share": 0.0,
+        "virtual_step": "scheduled",
+        "batch_norm": "frozen",
+        "match_classes": "loose",
+        **dict.fromkeys(("layout", "class_names"), ""),
+        **dict.fromkeys(("path_column", "label_column", "domain_column"), ""),
+    }
+    if backbone == "dinov2_small":
+        former["image_size"] = 112
+    return {**settings, **{k: v for k, v in former.items() if settings.get(k, "") == ""}}
+
+
+def run_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """From config.json."""
+    return dict(stored) if stored.get("defaults") == RELEASES[0] else with_former_defaults(stored)
+
+
+def study_record(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """From study.json."""
+    if "defaults" in stored:
+        return dict(stored)
+    shared = with_former_defaults(stored["settings"])
+    variants = {}
+    for name, own in stored["variants"].items():
+        whole = with_former_defaults(stored["settings"] | own)
+        variants[name] = {k: v for k, v in whole.items() if k in own or shared.get(k) != v}
+    release = shared.pop("defaults")
+    upgraded = {"settings": shared, "variants": variants, "defaults": release}
+    return {"search_ranges": "factors", **stored, **upgraded}
+
+
+def release_begun_under(has_begun: Callable[[str], bool]) -> str:
+    """The newest release under whose defaults a command finds its stored work; else today's."""
+    for release in RELEASES:
+        with suppress(UserError):
+            if has_begun(release):
+                if release != RELEASES[0]:
+                    log.info("this work goes on as it began, with `defaults=%s`", release)
+                return release
+    return RELEASES[0]
 
 
 # Critics, and what `adapt` stores

@@ -13,14 +13,17 @@ import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 from fc_tf.cli import flags
 from fc_tf.cli.terminal import FlagFormatter, as_flags, say
+from fc_tf.migrations import RELEASES, release_begun_under
 from fc_tf.training import presets
 from fc_tf.training.signals import interrupt_on_stop
 from fc_tf.utils.atomic import watching_disk
 from fc_tf.utils.errors import RunFailed, UserError, unknown
 from fc_tf.utils.isolation import isolated_state
+from fc_tf.utils.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -78,36 +81,26 @@ def _dispatch(arguments: list[str]) -> None:
     command: ModuleType = importlib.import_module(f"fc_tf.cli.{name}")
     if {"-h", "--help", "--helpfull"} & set(arguments):
         say(flags.usage(command, {} if named else COMMANDS, full="--helpfull" in arguments))
-    elif _began_under_earlier_presets(command, arguments):
-        log.info("the preset has changed since this work began; going on under the earlier one")
-        with presets.earlier_versions():
-            _run(command, arguments)
     else:
-        _run(command, arguments)
+        options, settings = _read(command, arguments)
+        for warning in flags.idle_warnings(command, arguments, options, settings):
+            log.warning("%s", warning)
+        command.run(options, settings)
 
 
-def _run(command: ModuleType, arguments: Sequence[str]) -> None:
-    options, settings = flags.read(command, presets.expand(arguments))
-    for warning in flags.idle_warnings(command, arguments, options, settings):
-        log.warning("%s", warning)
-    command.run(options, settings)
+def _read(command: ModuleType, arguments: Sequence[str]) -> tuple[Any, Settings]:
+    """A command's options and settings, under the defaults that its stored work began with."""
 
+    def under(release: str) -> tuple[Any, Settings]:
+        options, settings = flags.read(command, presets.expand(arguments, release))
+        return options, {**settings, "defaults": release} if release != RELEASES[0] else settings
 
-def _began_under_earlier_presets(command: ModuleType, arguments: Sequence[str]) -> bool:
-    if not hasattr(command, "has_begun"):
-        return False
-
-    def has_begun() -> bool:
-        try:
-            return bool(command.has_begun(*flags.read(command, presets.expand(arguments))))
-        except UserError:
-            return False
-
-    today = presets.expand(arguments)
-    with presets.earlier_versions():
-        if presets.expand(arguments) == today or not has_begun():
-            return False
-    return not has_begun()
+    options, settings = under(RELEASES[0])
+    if "defaults" in settings:
+        return under(settings["defaults"])
+    if hasattr(command, "has_begun"):
+        return under(release_begun_under(lambda release: command.has_begun(*under(release))))
+    return options, settings
 
 
 def _log_to_terminal() -> None:

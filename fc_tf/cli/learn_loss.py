@@ -13,12 +13,12 @@ from fc_tf.methods.config import MachineConfig, ModelConfig
 from fc_tf.methods.itl.config import FOR_SMALL_MODELS, SearchConfig
 from fc_tf.methods.loss_file import read_loss
 from fc_tf.training.idle import Reasons
-from fc_tf.training.learn_loss import resolve_search
+from fc_tf.training.learn_loss import search_has_begun
 from fc_tf.utils.settings import Settings, declared
 
 RUN_GROUPS = (DataConfig, ModelConfig)
 _USED = declared(DataConfig, MachineConfig).keys() - {"augment", "crop_padding", "steps_per_call"}
-_USED |= {"backbone", "weights", "run_dir", "cache_prefix"}
+_USED |= {"backbone", "weights", "run_dir", "cache_prefix", "defaults"}
 _OWN_NAMES = {
     "learning_rate": "--inner_learning_rate and --outer_learning_rate",
     "batch_size": "--inner_batch_size",
@@ -41,8 +41,7 @@ def idle(options: Options, settings: Settings) -> Reasons:
 
 
 def has_begun(options: Options, settings: Settings) -> bool:
-    *_, decisive, folder = resolve_search(without_feature_search(_all(options, settings)))
-    return not options.model and folder.holds(decisive)
+    return not options.model and search_has_begun(without_feature_search(_all(options, settings)))
 
 
 def run(options: Options, settings: Settings) -> None:

@@ -36,8 +36,7 @@ def idle(options: Options, settings: Settings) -> Reasons:
 
 
 def has_begun(options: Options, settings: Settings) -> bool:
-    config = make_config(settings)
-    return experiment.run_folder(config).holds(config.flat(neutral=False))
+    return experiment.has_begun(make_config(settings))
 
 
 def run(options: Options, settings: Settings) -> None:

@@ -19,7 +19,7 @@ from fc_tf.model.engines.choice import ENGINES
 from fc_tf.model.head import Array, unit
 from fc_tf.model.model import Model
 from fc_tf.training import learn_loss as on_small_models
-from fc_tf.training.resolve import make_config, with_preset
+from fc_tf.training.resolve import as_settings, make_config, with_preset
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
 from fc_tf.utils.outputs import Output
@@ -57,7 +57,7 @@ def learn_loss(settings: Settings | AnyPath, progress: bool = True) -> Path:
             return _on_features(options, chosen)
         if options.data_dirs:
             raise UserError("`data_dirs` needs the features to search on; add `model=auto`")
-        return on_small_models.learn_loss(without_feature_search(chosen), progress)
+        return on_small_models.learn_loss(without_feature_search(as_settings(settings)), progress)
 
 
 def without_feature_search(settings: Settings) -> Settings:

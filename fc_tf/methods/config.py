@@ -3,11 +3,12 @@
 The defaults are the paper's for Rotated MNIST; `fc_tf.training.resolve` layers others over them.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from fc_tf.data.config import DataConfig
-from fc_tf.utils.settings import declared, setting
+from fc_tf.migrations import RELEASES
+from fc_tf.utils.settings import Settings, declared, setting
 
 T = TypeVar("T")
 
@@ -26,6 +27,12 @@ class ModelConfig:
     init_from: str = setting("", "a run folder to take the starting weights from")
     head_init: str = setting(
         "random", "fitted starts from a head fitted to the features", choices=("random", "fitted")
+    )
+    defaults: str = setting(
+        RELEASES[0],
+        "the release whose defaults and presets apply; stored work finds its own",
+        choices=RELEASES,
+        neutral=True,
     )
 
 
@@ -122,6 +129,8 @@ class RunConfig(MachineConfig, OutputConfig, TrainingConfig, ModelConfig, DataCo
 
     method_settings: Any = None
     """An instance of the settings class in the method's catalogue entry."""
+    given: Settings = field(default_factory=dict, compare=False, repr=False)
+    """What `make_config` was given."""
 
     @property
     def channels(self) -> int:
@@ -133,14 +142,14 @@ class RunConfig(MachineConfig, OutputConfig, TrainingConfig, ModelConfig, DataCo
 
     def part(self, kind: type[T]) -> T:
         """The dataclass `kind`, filled with the settings of its fields' names."""
-        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
+        return kind(**{one.name: getattr(self, one.name) for one in fields(kind)})  # type: ignore[arg-type]
 
     def flat(self, *, neutral: bool = True) -> dict[str, Any]:
         """Every setting by flag name, as JSON holds it; `make_config` turns it back."""
         values = {}
         for owner in (self, self.method_settings):
-            for name, field in declared(type(owner)).items():
-                if neutral or not field.metadata["neutral"]:
+            for name, one in declared(type(owner)).items():
+                if neutral or not one.metadata["neutral"]:
                     value = getattr(owner, name)
                     values[name] = list(value) if isinstance(value, tuple) else value
         return values

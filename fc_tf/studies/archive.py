@@ -7,12 +7,12 @@ from typing import Any
 
 from fc_tf.studies.results import Finished, Results, read_results
 from fc_tf.studies.study import RunKey, Study
-from fc_tf.training.run_folder import LATER_SETTINGS, RunFolder
+from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import read_json, reading_json
 
 FORMAT = 1
-_PER_MACHINE = "run_dir", "cache_dir"
+_PER_MACHINE = "run_dir", "cache_dir", "defaults"
 _BULKY = "confusion", "worst_classes"
 _DECIMALS = 4
 
@@ -46,7 +46,7 @@ def archive_text(results: Results) -> str:
 
 
 def _recorded(study: Study, key: RunKey) -> dict[str, Any]:
-    return {**LATER_SETTINGS, **study.settings, **study.variants.get(key.variant, {})}
+    return {**study.settings, **study.variants.get(key.variant, {})}
 
 
 def _entry(study: Study, run: Finished) -> dict[str, Any]:

@@ -123,6 +123,7 @@ def design_study(request: Request, settings: Settings) -> Design:
         variants={},
         requests=[{axis: list(dict.fromkeys(values)) for axis, values in asked.items()}],
         search_ranges=request.search_ranges,
+        defaults=make_config(plain).defaults,
     )
     _check_targets(study, targets)
     design = Design(folder, study, shared, own_flags)
@@ -134,9 +135,10 @@ def design_study(request: Request, settings: Settings) -> Design:
 
 
 def variants_of(request: Request, settings: Settings) -> dict[str, Settings]:
-    defined = parse_variants(request.variants)
+    release = settings.get("defaults", RunConfig.defaults)
+    defined = parse_variants(request.variants, release)
     names = request.methods or ("agg", *(defined or [settings.get("method", RunConfig.method)]))
-    return find_variants(names, defined)
+    return find_variants(names, defined, release)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from fc_tf.studies.study import (
     learns_loss,
 )
 from fc_tf.studies.variants import BUILT_IN
-from fc_tf.training.run_folder import LATER_SETTINGS, RunFolder
+from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import naming_damage
 from fc_tf.utils.settings import Settings, declared
@@ -113,7 +113,7 @@ def read_results(folder: Path) -> Results:
     runs: dict[RunKey, Finished] = {}
     for path in [*(path for path in asked if path in found), *others]:
         run = RunFolder(folder / path)
-        settings = {**LATER_SETTINGS, **run.read_settings("target", "seed")}
+        settings = run.read_settings("target", "seed")
         key = asked.get(path) or _identify(path, settings)
         if key in runs:
             raise UserError(
@@ -144,11 +144,11 @@ def _check_comparable(study: Study | None, runs: list[Finished]) -> None:
     for run in runs:
         variant, free = run.key.variant, set(_FREE)
         if study and variant in study.variants:
-            origin, expected = "study.json", {**LATER_SETTINGS, **study.settings_of(variant)}
+            origin, expected = "study.json", study.settings_of(variant)
             free |= {"loss"} if learns_loss(expected) else set()
         else:
             origin = "study.json" if study else str(runs[0].folder.path)
-            expected = {**LATER_SETTINGS, **study.settings} if study else runs[0].settings
+            expected = study.settings if study else runs[0].settings
             exempt = _own_settings(run) | (set() if study else _own_settings(runs[0]))
             expected = {name: expected[name] for name in expected if name not in exempt}
             free.add("loss")

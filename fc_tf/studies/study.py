@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from fc_tf import migrations
 from fc_tf.methods.config import GROUPS
 from fc_tf.training.run_folder import (
-    LATER_SETTINGS,
     RunFolder,
     check_complete,
     folder_name,
@@ -60,6 +60,8 @@ class Study:
     requests: list[dict[str, list[Any]]]
     """The methods, targets and seeds of each sweep."""
     search_ranges: str = "factors"
+    defaults: str = migrations.RELEASES[0]
+    """The release under whose defaults it began."""
 
     @classmethod
     def read(cls, folder: Path) -> "Study | None":
@@ -71,7 +73,7 @@ class Study:
 
     @classmethod
     def from_json(cls, content: Settings) -> "Study":
-        content = {"search_ranges": cls.search_ranges, **content}  # The first release had no other.
+        content = migrations.study_record(content)
         study = cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
         check_complete(study.settings, declared(*GROUPS), but=PER_RUN)
         for key in study.runs():
@@ -91,13 +93,12 @@ class Study:
         """Both studies as one. Refuses a `new` whose runs could not be compared with these."""
         finished = (RunFolder(folder / key.path) for key in self.runs())
         by_content = have_provenance([run for run in finished if run.result.exists()])
-        if changes := differences({**LATER_SETTINGS, **self._shared()}, new._shared(), by_content):
+        if changes := differences(self._shared(), new._shared(), by_content):
             raise UserError(
                 f"{folder} holds a study with other settings: {changes}; give another `study_dir`"
             )
         for name in self.variants.keys() & new.variants.keys():
-            stored = {**LATER_SETTINGS, **self.settings_of(name)}
-            if changes := differences(stored, new.settings_of(name), by_content):
+            if changes := differences(self.settings_of(name), new.settings_of(name), by_content):
                 raise UserError(
                     f"{folder} holds {name!r} with other settings: {changes}; "
                     "give the variant another name, or give another `study_dir`"

@@ -1,13 +1,14 @@
 """What the names in --methods stand for: each is a set of flags."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from fc_tf.methods.catalog import METHODS
+from fc_tf.migrations import RELEASES
 from fc_tf.studies.study import RESERVED_FOLDERS
 from fc_tf.training import presets
+from fc_tf.training.resolve import read_settings
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.settings import Settings
 
@@ -21,7 +22,7 @@ BUILT_IN: dict[str, Settings] = {
 }
 
 
-def parse_variants(text: str) -> dict[str, Settings]:
+def parse_variants(text: str, release: str = RELEASES[0]) -> dict[str, Settings]:
     """Reads `name: flag=value flag=value; name2: ...`."""
     defined: dict[str, Settings] = {}
     for definition in filter(str.strip, text.split(";")):
@@ -34,38 +35,29 @@ def parse_variants(text: str) -> dict[str, Settings]:
             words = shlex.split(flags)
         except ValueError as error:
             raise UserError(f"`variants`: {name}: {error}") from None
-        defined[name] = _read_flags(f"--{word.removeprefix('--')}" for word in words)
+        defined[name] = read_settings([f"--{word.removeprefix('--')}" for word in words], release)
     return defined
 
 
-def find_variants(names: Sequence[str], defined: dict[str, Settings]) -> dict[str, Settings]:
+def find_variants(
+    names: Sequence[str], defined: dict[str, Settings], release: str = RELEASES[0]
+) -> dict[str, Settings]:
     """Each variant's own flags, under the name that its folder and the report give it."""
     variants: dict[str, Settings] = {}
     for given in names:
-        name, flags = _find(given, {**BUILT_IN, **defined})
+        name, flags = _find(given, {**BUILT_IN, **defined}, release)
         if name in RESERVED_FOLDERS or variants.setdefault(name, flags) != flags:
             raise UserError(f"`methods`: the name {name!r} is taken; rename {given}")
     return variants
 
 
-def _find(name: str, named: dict[str, Settings]) -> tuple[str, Settings]:
+def _find(name: str, named: dict[str, Settings], release: str) -> tuple[str, Settings]:
     if name in named:
         return name, named[name]
     if name in METHODS:
         return name, {"method": name}
     if name.endswith(".cfg") or name in presets.preset_names():
-        return Path(name).name.removesuffix(".cfg"), _read_flags([f"--flagfile={name}"])
+        return Path(name).name.removesuffix(".cfg"), read_settings([f"--flagfile={name}"], release)
     if ":" in name:
         return name, {"method": name}
     raise unknown("method or variant", name, [*METHODS, *named, *presets.preset_names()])
-
-
-def _read_flags(arguments: Iterable[str]) -> dict[str, Any]:
-    flags: dict[str, Any] = {}
-    for argument in presets.expand(list(arguments)):
-        name, equals, value = argument.removeprefix("--").partition("=")
-        if equals:
-            flags[name] = value
-        else:
-            flags[name.removeprefix("no")] = not name.startswith("no")
-    return flags

@@ -10,7 +10,8 @@ from fc_tf.data.plan import plan_benchmark
 from fc_tf.methods.config import ModelConfig, RunConfig
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients
-from fc_tf.training.resolve import make_config, with_preset
+from fc_tf.migrations import release_begun_under
+from fc_tf.training.resolve import as_settings, make_config, with_preset
 from fc_tf.training.resume import finished_result, stored_preprocess
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
@@ -24,7 +25,17 @@ log = logging.getLogger(__name__)
 def learn_loss(settings: Settings | AnyPath, progress: bool = True) -> Path:
     """The search on small models, in a run folder. Returns its loss.json."""
     with isolated_state(progress):
-        return _learn_loss(with_preset(settings))
+        given = as_settings(settings)
+        if "defaults" not in given:
+            given["defaults"] = release_begun_under(
+                lambda release: search_has_begun(with_preset(given, defaults=release))
+            )
+        return _learn_loss(with_preset(given))
+
+
+def search_has_begun(settings: Settings) -> bool:
+    config, _, decisive, folder = resolve_search(settings)
+    return folder.holds(decisive, config.defaults)
 
 
 def resolve_search(settings: Settings) -> tuple[RunConfig, SearchConfig, Settings, RunFolder]:
@@ -55,7 +66,8 @@ def _learn_loss(settings: Settings) -> Path:
             f"and has {', '.join(plan.sources)}"
         )
     locate_weights(config.backbone, config.weights)
-    with folder.watching_disk(), folder.claim(decisive, decisive):
+    recorded = {**decisive, "defaults": config.defaults}
+    with folder.watching_disk(), folder.claim(recorded, decisive):
         if not search.steps:
             start = LearnedLoss(brier_coefficients(search.order), config.dataset, domains=[])
             start.write(folder.loss)
@@ -64,5 +76,5 @@ def _learn_loss(settings: Settings) -> Path:
             load_tensorflow()
             from fc_tf.training.loss_search import run
 
-            run(config, search, plan, folder, decisive)
+            run(config, search, plan, folder, recorded)
     return folder.loss

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fc_tf.migrations import RELEASES, former_preset
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import Settings, as_flag
@@ -18,17 +18,6 @@ PRESETS = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.pare
 _ESCAPED = "$"
 """Before double quotes, as in a shell, it makes backslashes in them escapes: here, JSON's."""
 _PUBLISHED_WEIGHTS = "hf:"
-_wants_earlier = ContextVar("earlier presets", default=False)
-
-
-@contextmanager
-def earlier_versions() -> Iterator[None]:
-    """Inside, a shipped preset that has changed is read as it was, from flags/earlier/."""
-    token = _wants_earlier.set(True)
-    try:
-        yield
-    finally:
-        _wants_earlier.reset(token)
 
 
 def preset_names() -> list[str]:
@@ -43,18 +32,16 @@ def find_preset(name: str, beside: Path = Path()) -> Path:
         candidates.append(PRESETS / f"{given.name.removesuffix('.cfg')}.cfg")
     for path in candidates:
         if path.is_file():
-            earlier = PRESETS / "earlier" / path.name
-            has_changed = earlier.is_file() and path.parent.samefile(PRESETS)
-            return earlier if has_changed and _wants_earlier.get() else path
+            return path
     raise unknown("--flagfile", name, (f"flags/{preset}.cfg" for preset in preset_names()))
 
 
-def expand(arguments: Sequence[str]) -> list[str]:
-    """Replaces each `--flagfile` with the flags in it.
+def expand(arguments: Sequence[str], release: str = RELEASES[0]) -> list[str]:
+    """Replaces each `--flagfile` with the flags in it; a shipped preset's are those of `release`.
 
     A file's `--weights=hf:...` are for its own `--backbone`, and are dropped if another follows.
     """
-    expanded = list(_with_origins(arguments, within=()))
+    expanded = list(_with_origins(arguments, release, within=()))
     flags = [flag for flag, _ in expanded]
 
     def is_for_another(index: int) -> bool:
@@ -74,18 +61,6 @@ def laid_over(under: Settings, over: Settings) -> dict[str, Any]:
     return {**under, "weights": "", **over}
 
 
-def read_preset(name: str) -> dict[str, str]:
-    """A flag file's values by name. A switch that stands alone is true, or false after `no`."""
-    values = {}
-    for flag in expand([f"--flagfile={name}"]):
-        key, equals, value = flag.removeprefix("--").partition("=")
-        if equals:
-            values[key] = value
-        else:
-            values[key.removeprefix("no")] = str(not key.startswith("no"))
-    return values
-
-
 def flag_file(settings: Settings) -> str:
     """The text of a flag file that reads back as `settings`, whatever their values."""
     lines = []
@@ -97,7 +72,9 @@ def flag_file(settings: Settings) -> str:
     return "".join(lines)
 
 
-def _with_origins(arguments: Sequence[str], within: tuple[Path, ...]) -> Iterator[tuple[str, bool]]:
+def _with_origins(
+    arguments: Sequence[str], release: str, within: tuple[Path, ...]
+) -> Iterator[tuple[str, bool]]:
     """Each flag, and whether it stood in a file."""
     remaining = iter(arguments)
     for argument in remaining:
@@ -109,7 +86,15 @@ def _with_origins(arguments: Sequence[str], within: tuple[Path, ...]) -> Iterato
         path = find_preset(name if equals else next(remaining, ""), beside).resolve()
         if path in within:
             raise UserError(f"{path} includes itself; remove that --flagfile line")
-        yield from _with_origins(_read(path), (*within, path))
+        flags = _read(path)
+        if path.parent.samefile(PRESETS):
+            flags = _with_changes(flags, former_preset(path.stem, release))
+        yield from _with_origins(flags, release, (*within, path))
+
+
+def _with_changes(flags: Sequence[str], changes: Settings) -> list[str]:
+    kept = [flag for flag in flags if flag[2:].partition("=")[0] not in changes]
+    return kept + [as_flag(name, value) for name, value in changes.items() if value is not None]
 
 
 def _backbone_in(flags: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from fc_tf.backbones import own
@@ -11,7 +12,8 @@ from fc_tf.backbones.entry import ResNetShape
 from fc_tf.data.config import DataConfig
 from fc_tf.methods.catalog import METHODS, find_method
 from fc_tf.methods.config import RunConfig
-from fc_tf.training.presets import laid_over, read_preset
+from fc_tf.migrations import RELEASES, with_former_defaults
+from fc_tf.training.presets import expand, laid_over
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.paths import AnyPath, local_path
 from fc_tf.utils.settings import Settings, build, declared, parse
@@ -29,13 +31,32 @@ def known_settings(*methods: str) -> dict[str, dataclasses.Field[Any]]:
     return declared(RunConfig, *(entry.settings for entry in entries))
 
 
+def read_settings(flags: Sequence[str], release: str = RELEASES[0]) -> dict[str, str]:
+    """Flags' values by name, with flag files read. A bare switch is true, or false after `no`."""
+    values = {}
+    for flag in expand(flags, release):
+        name, equals, value = flag.removeprefix("--").partition("=")
+        if equals:
+            values[name] = value
+        else:
+            values[name.removeprefix("no")] = str(not name.startswith("no"))
+    return values
+
+
+def as_settings(settings: Settings | AnyPath | None) -> dict[str, Any]:
+    """A preset's name stands for `flagfile`."""
+    is_preset = isinstance(settings, str | os.PathLike)
+    return {"flagfile": settings} if is_preset else dict(settings or {})  # type: ignore[arg-type]
+
+
 def with_preset(settings: Settings | AnyPath | None, /, **more: object) -> dict[str, Any]:
     """The settings, laid over the preset that they name: by themselves, or as `flagfile`."""
-    if isinstance(settings, str | os.PathLike):
-        settings = {"flagfile": settings}
-    chosen: dict[str, Any] = {**(settings or {}), **more}
+    chosen = as_settings(settings) | more
     preset = chosen.pop("flagfile", None)
-    return laid_over(read_preset(os.fspath(preset)) if preset else {}, chosen)
+    if preset:
+        release = parse(known_settings()["defaults"], chosen.get("defaults", RELEASES[0]))
+        chosen = laid_over(read_settings([f"--flagfile={os.fspath(preset)}"], release), chosen)
+    return chosen
 
 
 def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -> RunConfig:
@@ -50,11 +71,14 @@ def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -
     >>> config.backbone, config.target
     ('lenet', ('M75',))
     """
-    chosen = with_preset(settings, **more)
+    given = as_settings(settings) | more
+    if own.is_keras_model(given.get("backbone")):
+        given["backbone"] = own.as_file(given["backbone"], build(DataConfig, given).cache_root)
+    chosen = with_preset(given)
+    if chosen.get("defaults") in RELEASES[1:]:
+        chosen = with_former_defaults(chosen)
     method = str(chosen.get("method", RunConfig.method))
     known = known_settings(method)
-    if own.is_keras_model(chosen.get("backbone")):
-        chosen["backbone"] = own.as_file(chosen["backbone"], build(DataConfig, chosen).cache_root)
     for name, value in chosen.items():
         if name not in known:
             raise unknown("flag", f"`{name}`", (f"`{option}`" for option in known))
@@ -73,7 +97,7 @@ def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -
         layered["frozen_stages"] = (
             find_backbone(backbone).stages * find_backbone(backbone).pretrained
         )
-    config = build(RunConfig, layered, method_settings=build(entry.settings, layered))
+    config = build(RunConfig, layered, method_settings=build(entry.settings, layered), given=given)
     if config.needs_validation and not config.val_fraction:
         config = dataclasses.replace(config, val_fraction=_DEFAULT_VAL_FRACTION)
     _check(config)

@@ -11,6 +11,7 @@ from typing import Any
 
 import filelock
 
+from fc_tf import migrations
 from fc_tf.data.config import DataConfig
 from fc_tf.methods.config import GROUPS, ModelConfig
 from fc_tf.training.presets import flag_file
@@ -21,15 +22,6 @@ from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import Settings, changed, declared
 
 FORMAT = 1
-LATER_SETTINGS: Settings = {
-    "lr_schedule": "constant",
-    "pretrain_share": 0.0,
-    "virtual_step": "scheduled",
-    "batch_norm": "frozen",
-    **dict.fromkeys(("layout", "path_column", "label_column", "domain_column", "class_names"), ""),
-    "match_classes": "loose",
-}
-"""Those that a stored run or study may lack, each with the value under which it then ran."""
 
 Record = dict[str, float]
 """One line of metrics.jsonl: the step, and values by their TensorBoard tags."""
@@ -54,7 +46,7 @@ def check_complete(
     settings: Settings, fields: Mapping[str, Field[Any]], but: Iterable[str] = ()
 ) -> None:
     """Raises `KeyError` if stored settings lack one that decides a result."""
-    for name in sorted(fields.keys() - {*settings, *LATER_SETTINGS, *but}):
+    for name in sorted(fields.keys() - {*settings, *but}):
         if not fields[name].metadata["neutral"]:
             raise KeyError(name)
 
@@ -80,10 +72,15 @@ class RunFolder:
 
     @classmethod
     def choose(cls, run_dir: str, name: str, decisive: Settings) -> "RunFolder":
-        """`run_dir`, or a folder under runs/ that only the same settings would lead to."""
-        named = dict(item for item in decisive.items() if item not in LATER_SETTINGS.items())
-        digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
-        return cls(local_path(run_dir or f"runs/{folder_name(name)}-{digest[:6]}", "run_dir"))
+        """`run_dir`, or the folder under runs/ that has these settings, or else a new one."""
+        if run_dir:
+            return cls(local_path(run_dir, "run_dir"))
+        for path in sorted(Path("runs").glob(f"{folder_name(name)}-??????")):
+            with suppress(UserError, OSError):
+                if not changed(cls(path).read_settings(), decisive):
+                    return cls(path)
+        digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+        return cls(Path(f"runs/{folder_name(name)}-{digest[:6]}"))
 
     @property
     def config(self) -> Path:
@@ -136,7 +133,7 @@ class RunFolder:
 
     def read_settings(self, *needed: str) -> dict[str, Any]:
         """Unless only some are `needed`, all that decide a result must be there."""
-        settings = read_json(self.config, FORMAT, ("method", *needed))
+        settings = migrations.run_settings(read_json(self.config, FORMAT, ("method", *needed)))
         if not needed:
             groups = (DataConfig, ModelConfig) if settings["method"] == "learn_loss" else GROUPS
             with naming_damage(self.config):
@@ -170,7 +167,7 @@ class RunFolder:
             if self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*")):
                 raise UserError(f"{self.path} exists and is no run folder; give another `run_dir`")
             return
-        stored = {**LATER_SETTINGS, **self.read_settings()}
+        stored = self.read_settings()
         moved = other_paths(stored, decisive) if self.provenance.exists() else ()
         if differences := changed(stored, {k: v for k, v in decisive.items() if k not in moved}):
             raise UserError(
@@ -178,10 +175,13 @@ class RunFolder:
                 "give another `run_dir`"
             )
 
-    def holds(self, decisive: Settings) -> bool:
-        """Whether a run with these settings has begun here. One with others is refused."""
+    def holds(self, decisive: Settings, release: str) -> bool:
+        """Whether a run with these settings, resolved under `release`, has begun here."""
         self.check_settings(decisive)
-        return self.config.exists()
+        if not self.config.exists():
+            return False
+        today = migrations.RELEASES[0]
+        return release == today or self.read_settings()["defaults"] != today
 
     @contextmanager
     def claim(self, settings: Settings, decisive: Settings) -> Iterator[None]:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from fc_tf.methods.config import RunConfig
+from fc_tf.migrations import release_begun_under
 from fc_tf.training.checks import check
 from fc_tf.training.cluster import find_cluster
+from fc_tf.training.resolve import make_config
 from fc_tf.training.resume import finished_result, stored_preprocess
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
@@ -18,6 +20,21 @@ log = logging.getLogger(__name__)
 def run_folder(config: RunConfig) -> RunFolder:
     name = "-".join([config.dataset, config.method, "+".join(config.target) or "all"])
     return RunFolder.choose(config.run_dir, name, config.flat(neutral=False))
+
+
+def has_begun(config: RunConfig) -> bool:
+    return run_folder(config).holds(config.flat(neutral=False), config.defaults)
+
+
+def as_begun(config: RunConfig) -> RunConfig:
+    """The same request under an older release's defaults, if its run began under those."""
+
+    def under(release: str) -> RunConfig:
+        return make_config(config.given, defaults=release)
+
+    if "defaults" in config.given or make_config(config.given) != config:  # Changed since.
+        return config
+    return under(release_begun_under(lambda release: has_begun(under(release))))
 
 
 def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
@@ -34,6 +51,7 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
     with isolated_state():
         chief = find_cluster(config).is_chief
     with isolated_state(progress and chief):
+        config = as_begun(config)
         folder = run_folder(config)
         config = replace(config, run_dir=str(folder.path))
         decisive = config.flat(neutral=False)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fc_tf import make_config
 from fc_tf.cli import execute
-from fc_tf.training import presets
 
 SMALL = "--dataset=folder --data_dir=photos --backbone=lenet --image_size=16 --steps=0 --noexport"
 
@@ -14,7 +13,7 @@ SMALL = "--dataset=folder --data_dir=photos --backbone=lenet --image_size=16 --s
 def test_a_run_is_found_again_in_its_default_folder_or_its_own(capsys):
     for folder in ("", "--run_dir=mine"):
         line = f"train --flagfile=pacs {SMALL} --target=street --probes=none {folder}"
-        assert execute(line.replace("=pacs", f"={presets.PRESETS}/earlier/pacs.cfg").split()) == 0
+        assert execute([*line.split(), "--defaults=0.1.0"]) == 0
         summary = capsys.readouterr().out
         assert execute(line.split()) == 0
         assert capsys.readouterr().out == summary
@@ -27,15 +26,14 @@ def test_a_study_keeps_its_draws_and_a_new_one_gets_domainbeds(monkeypatch, caps
     line = f"sweep --flagfile=domainbed {SMALL} --methods=agg --meta_train_domains=2"
     line += " --targets=street --seeds=0 --study_dir=mine"
 
-    def drawn(name):
-        assert execute([*line.split(), "--dry_run"]) == 0
+    def drawn(name, *more):
+        assert execute([*line.split(), "--dry_run", *more]) == 0
         words = capsys.readouterr().out.split()
         return [float(word.partition("=")[2]) for word in words if word.startswith(f"--{name}=")]
 
-    with presets.earlier_versions():
-        rates = drawn("learning_rate")
-        monkeypatch.setattr("fc_tf.studies.sweep.execute", lambda *_, **__: None)
-        assert execute(line.split()) == 0
+    rates = drawn("learning_rate", "--defaults=0.1.0")
+    monkeypatch.setattr("fc_tf.studies.sweep.execute", lambda *_, **__: None)
+    assert execute([*line.split(), "--defaults=0.1.0"]) == 0
     assert drawn("learning_rate") == rates and set(drawn("weight_decay")) == {0}
 
     shutil.rmtree("mine")

@@ -7,18 +7,16 @@ from release.make_fixtures import STUDY
 
 from fc_tf import make_config
 from fc_tf.cli import execute
-from fc_tf.training.run_folder import LATER_SETTINGS, RunFolder
-from fc_tf.training.train import run_folder
+from fc_tf.migrations import with_former_defaults
+from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.settings import as_flag
 
 OLD_RUN = RunFolder(Path("study/agg/M0/seed0"))
 
 
-def test_a_new_setting_is_listed_and_keeps_the_default_folders_name(answers):
+def test_a_new_setting_is_listed_with_the_value_that_old_runs_had(answers):
     released = {flag[2:].partition("=")[0] for flag in answers["flags"]["train"]}
-    assert make_config().flat(neutral=False).keys() - released <= LATER_SETTINGS.keys()
-    assert run_folder(make_config()).path.name == answers["default_folder"]
-    assert run_folder(make_config(lr_schedule="cosine")) != run_folder(make_config())
+    assert make_config().flat(neutral=False).keys() - released <= with_former_defaults({}).keys()
 
 
 def test_old_runs_are_not_taken_for_runs_with_a_later_setting(capsys):
@@ -26,7 +24,8 @@ def test_old_runs_are_not_taken_for_runs_with_a_later_setting(capsys):
     train = [as_flag(*item) for item in settings.items()] + [f"--run_dir={OLD_RUN.path}"]
     for path in (Path("study/study.json"), *Path("study").rglob("config.json")):
         content = json.loads(path.read_text())
-        del content.get("settings", content)["lr_schedule"]
+        content.pop("defaults", None)
+        content.get("settings", content).pop("lr_schedule", None)
         path.write_text(json.dumps(content))
     for command in ([*STUDY.split(), "--methods=agg", "--seeds=0"], train):
         assert execute(command) == 0

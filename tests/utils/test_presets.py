@@ -3,7 +3,8 @@ import random
 import pytest
 
 from fc_tf import UserError, make_config
-from fc_tf.training.presets import expand, flag_file, read_preset
+from fc_tf.training.presets import expand, flag_file
+from fc_tf.training.resolve import with_preset
 
 
 def test_every_value_survives_a_flag_file(tmp_path):
@@ -12,7 +13,7 @@ def test_every_value_survives_a_flag_file(tmp_path):
     values = ["cartoon # 2", "", *("".join(rng.choices(pieces, k=4)) for _ in range(2000))]
     settings = {f"v{index}": value for index, value in enumerate(values)}
     (tmp_path / "flags.cfg").write_text(flag_file(settings), encoding="utf-8")
-    assert read_preset(str(tmp_path / "flags.cfg")) == settings
+    assert with_preset(str(tmp_path / "flags.cfg")) == settings
 
 
 def test_make_config_takes_a_preset_under_its_keywords(tmp_path):
