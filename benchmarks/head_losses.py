@@ -27,9 +27,8 @@ from fc_tf.fitting.learned import learned_head
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients
 from fc_tf.metrics.probes import held_out_folds
-from fc_tf.model.descent import Axes
 from fc_tf.model.head import Array
-from fc_tf.model.head_fitting import class_balanced, standardisation
+from fc_tf.model.head_fitting import Axes, class_balanced, standardisation
 from fc_tf.training.head_search import search_heads
 from fc_tf.utils.files import write_json
 

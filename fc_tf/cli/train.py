@@ -7,6 +7,7 @@ from typing import Any
 
 from fc_tf.cli.terminal import say
 from fc_tf.methods.config import GROUPS
+from fc_tf.metrics.scores import remarks
 from fc_tf.training import train as experiment
 from fc_tf.training.idle import Reasons, idle_settings
 from fc_tf.training.resolve import make_config
@@ -53,8 +54,7 @@ def summary(result: dict[str, Any], folder: RunFolder) -> str:
     for name, scores in result["targets"].items():
         shown = [f"{label} {scores[key]:.1%}" for key, label in _MEASURES.items() if key in scores]
         rows.append((f"Target {name}", ", ".join(shown) or "new classes, and no --probes"))
-        if worst := scores.get("worst_classes"):
-            rows.append(("  worst", "; ".join(map(_mistake, worst))))
+        rows += remarks(scores)
     rows.append(("Results", str(folder.result)))
     if folder.export.exists():
         rows.append(("SavedModel", str(folder.export)))
@@ -68,7 +68,3 @@ def _source_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
     if "validation_accuracy" in result:
         rows.append(("Sources", f"validation accuracy {result['validation_accuracy']:.1%}"))
     return rows + [("Note", note) for note in result.get("notes", ())]
-
-
-def _mistake(worst: dict[str, Any]) -> str:
-    return f"{worst['class']} {worst['accuracy']:.0%}, most often taken for {worst['taken_for']}"

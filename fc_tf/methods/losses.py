@@ -6,9 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from numpy.polynomial import Polynomial
+from scipy.special import softmax
 
 from fc_tf.methods.loss_file import brier_coefficients, find_learned, order_of, powers
+from fc_tf.model.head import Array
+from fc_tf.model.head_fitting import LossAndSlope
 
 Loss = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -59,6 +64,30 @@ def taylor_polynomial(
             factor = weight[i, j - 1] + factor * v / j
         total = (total + factor) * u / i
     return total
+
+
+def taylor_with_slope(coefficients: Sequence[float] | Array) -> LossAndSlope:
+    """That polynomial summed over the classes, in NumPy, for the head fitter."""
+    centre, label_centre, *factors = coefficients
+    terms = list(zip(factors, powers(order_of(len(coefficients))), strict=True))
+    u = Polynomial([-centre, 1])
+
+    def given_label(v: float) -> Polynomial:
+        each = (w * u**i * v**j / (math.factorial(i) * math.factorial(j)) for w, (i, j) in terms)
+        return sum(each, Polynomial([0]))
+
+    wrong, right = given_label(-label_centre), given_label(1 - label_centre)
+    extra = right - wrong
+    wrong_slope, extra_slope = wrong.deriv(), extra.deriv()
+
+    def loss(logits: Array, labels: Array) -> tuple[Array, Array]:
+        p, true = softmax(logits, axis=1), (np.arange(len(labels)), labels)
+        slopes = wrong_slope(p)
+        slopes[true] += extra_slope(p[true])
+        through_softmax = p * (slopes - np.sum(p * slopes, axis=1, keepdims=True))
+        return wrong(p).sum(axis=1) + extra(p[true]), through_softmax
+
+    return loss
 
 
 def make_loss(name: str, smoothing: float = 0.1) -> Loss:

@@ -6,13 +6,14 @@ from typing import Any
 import keras
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.svm import LinearSVC
 
 from fc_tf.backbones.base import Predictor, in_series
 from fc_tf.methods.base import Group, Method
-from fc_tf.model.fitted import dense_weights
+from fc_tf.model.head_fitting import HeadSettings, fit_head
 
 Array = NDArray[Any]
+
+_SVM = HeadSettings("svm", penalty=10, balanced=False, per_feature=True)
 
 
 class Shallow(Method):
@@ -43,8 +44,6 @@ class Shallow(Method):
 
     def fit_svm(self, codes: Array, labels: Array) -> list[Array]:
         """The classifier's kernel and bias. Its softmax ranks the classes, uncalibrated."""
-        mean, spread = codes.mean(axis=0), codes.std(axis=0) + 1e-8
-        svm = LinearSVC(C=0.1, dual=False).fit((codes - mean) / spread, labels)
-        kernel, bias = dense_weights(svm, self.network.classes)
-        bias[np.setdiff1d(np.arange(len(bias)), svm.classes_)] = -1e9
-        return [kernel / spread[:, None], bias - (mean / spread) @ kernel]
+        head = fit_head(codes, labels, self.network.classes, _SVM)
+        is_present = np.bincount(labels, minlength=self.network.classes) > 0
+        return [head.kernel, np.where(is_present, head.bias - head.centre @ head.kernel, -1e9)]

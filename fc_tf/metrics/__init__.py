@@ -1,1 +1,1 @@
-"""Scores of a classifier, and probes of features."""
+"""Scores of a classifier, and probes of features. Nothing here imports TensorFlow."""

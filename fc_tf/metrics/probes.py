@@ -6,6 +6,7 @@ reach its tuning.
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, LinearSVC
 
 Features = NDArray[np.floating]
@@ -40,6 +41,9 @@ class Examples:
 
     def __getitem__(self, chosen: Mask) -> "Examples":
         return Examples(self.features[chosen], self.labels[chosen])
+
+    def accuracy_of(self, predicted: Labels) -> float:
+        return float(np.mean(predicted == self.labels))
 
     def shots(self, count: int, rng: np.random.Generator) -> "Examples":
         """`count` examples of each class, or as many as it has."""
@@ -74,11 +78,8 @@ def svm(train: Examples, queries: Features, seed: int, out_of: int = 0) -> Label
     """
     if np.ptp(train.labels) == 0:
         return np.full(len(queries), train.labels[0])
-    with warnings.catch_warnings():
-        # A solver that stops at its limit is judged by cross-validation like any other.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        solve = _kernel_svm if max(len(train), out_of) <= PAIRWISE_LIMIT else _linear_svm
+    solve = _kernel_svm if max(len(train), out_of) <= PAIRWISE_LIMIT else _linear_svm
+    with _searching():
         return solve(train, queries, seed)
 
 
@@ -87,28 +88,26 @@ def knn(train: Examples, queries: Features, seed: int) -> Labels:
     if np.ptp(train.labels) == 0:
         return np.full(len(queries), train.labels[0])
     tuning = train.fraction(PAIRWISE_LIMIT / len(train), np.random.default_rng(seed))
-    hits = {}
-    for metric in METRICS:
-        labels, weights = _neighbours(tuning, None, metric, min(NEIGHBOURS[-1], len(tuning) - 1))
-        for count in NEIGHBOURS:
-            predicted = _vote(labels[:, :count], weights[:, :count])
-            hits[metric, min(count, labels.shape[1])] = np.sum(predicted == tuning.labels)
-    return _vote(*_neighbours(train, queries, *max(hits, key=hits.__getitem__)))
+    candidates = [
+        KNeighborsClassifier(count, weights="distance", metric=metric, algorithm="brute")
+        for metric in METRICS
+        for count in np.unique(np.minimum(NEIGHBOURS, len(tuning) - 1))
+    ]
+
+    def left_one_out(candidate: KNeighborsClassifier) -> float:
+        return tuning.accuracy_of(candidate.fit(tuning.features, tuning.labels).predict(None))
+
+    with _searching():
+        return max(candidates, key=left_one_out).fit(train.features, train.labels).predict(queries)
 
 
-def _neighbours(
-    train: Examples, queries: Features | None, metric: str, count: int
-) -> tuple[Labels, Features]:
-    """Labels and voting weights, nearest first. With no queries, of each example in `train`."""
-    search = NearestNeighbors(n_neighbors=count, metric=metric, algorithm="brute")
-    distances, positions = search.fit(train.features).kneighbors(queries)
-    return train.labels[positions], 1 / (distances + 1e-12)
-
-
-def _vote(labels: Labels, weights: Features) -> Labels:
-    votes = np.zeros((len(labels), labels.max() + 1))
-    np.add.at(votes, (np.arange(len(labels))[:, None], labels), weights)
-    return votes.argmax(axis=1)
+@contextmanager
+def _searching() -> Iterator[None]:
+    """A solver that stops at its limit is judged like any other, and a class may be one image."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        yield
 
 
 def _kernel_svm(train: Examples, queries: Features, seed: int) -> Labels:

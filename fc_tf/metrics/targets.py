@@ -1,15 +1,15 @@
-"""Everything that is measured on a target domain. Imports no TensorFlow."""
+"""What `train` and `evaluate` measure on a target domain: the head's scores, and the probes'."""
 
 from collections.abc import Callable, Sequence
-from statistics import fmean
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.decomposition import PCA
 
 from fc_tf.data.benchmark import Split, Target
-from fc_tf.metrics.mistakes import worst_classes
 from fc_tf.metrics.probes import Examples, Features, Labels, knn, svm
+from fc_tf.metrics.scores import Predictions, Scores
 from fc_tf.utils.errors import RunFailed
 
 FRACTIONS = (0.1, 0.25, 0.5)
@@ -46,31 +46,26 @@ def score_target(
     head_classes: Sequence[str],
     probes: str,
     seed: int,
-) -> dict[str, Any]:
-    """One entry of result.json's `targets`. What cannot be measured is left out."""
+    known_only: bool = False,
+) -> Scores:
+    """One entry of a result's `targets`. What cannot be measured is left out.
+
+    An image of a class that the head lacks counts as wrong, unless `known_only` leaves it out.
+    """
     features_of = remembering(features_of)
-    scores: dict[str, Any] = {}
-    breakdown: dict[str, Any] = {}
+    names = np.array(target.classes, object)
+    scores: Scores = {}
+    by_class = None
 
-    # A stray image of a class that the head cannot name is left out, and counted.
-    is_known = np.isin(target.classes, list(head_classes))[target.test.labels]
-    if probabilities_of is not None and target.known_classes and is_known.any():
-        scored = target.test.take(np.flatnonzero(is_known))
-        classes = list(dict.fromkeys([*target.classes, *head_classes]))
-        by_name = np.array([classes.index(name) for name in head_classes])
-
-        def head(split: Split) -> Labels:
-            return by_name[np.argmax(probabilities_of(features_of(split)), axis=1)]
-
-        predicted = head(scored)
-        breakdown = _by_class(predicted, scored.labels, classes)
-        scores["accuracy"] = _accuracy(predicted, scored.labels)
-        scores["balanced_accuracy"] = fmean(breakdown["per_class"].values())
-        scores["majority_rate"] = float(np.bincount(scored.labels).max() / len(scored))
-        if left_out := len(target.test) - len(scored):
-            scores["left_out"] = left_out
+    if probabilities_of is not None and target.known_classes:
+        head = partial(Predictions.of, probabilities_of, head_classes)
+        by_class = head(features_of(target.test), names[target.test.labels])
+        scores = by_class.scores()
+        if known_only and scores["unknown_classes"]:
+            scores, by_class = _of_known_classes(by_class), by_class.known
         if target.unseen:
-            scores["unseen_accuracy"] = _accuracy(head(target.unseen), target.unseen.labels)
+            unseen = head(features_of(target.unseen), names[target.unseen.labels])
+            scores["unseen_accuracy"] = unseen.accuracy
 
     if probes != "none" and len(target.probe_train) and len(target.probe_test):
         train = Examples(features_of(target.probe_train), target.probe_train.labels)
@@ -80,9 +75,26 @@ def score_target(
         if probes == "full":
             scores["fractions"] = {**_fractions(train, test, seed), "1.0": probed}
             scores["shots"] = _shots(train, test, seed)
-        breakdown = breakdown or _by_class(predicted, test.labels, target.classes)
+        if not by_class:
+            one_hot = np.eye(len(names), dtype=bool).__getitem__
+            by_class = Predictions.of(one_hot, target.classes, predicted, names[test.labels])
+            scores |= {key: by_class.scores()[key] for key in ("per_class", "worst_classes")}
 
-    return scores | breakdown
+    if by_class:
+        classes, counts = by_class.confusion()
+        scores["confusion"] = {"classes": classes, "counts": counts.tolist()}
+    return scores
+
+
+def _of_known_classes(predictions: Predictions) -> Scores:
+    """A study compares methods, all of which miss the same images; so `train` leaves those out."""
+    if not predictions.known:
+        return {}
+    return predictions.known.scores() | {
+        "left_out": len(predictions) - len(predictions.known),
+        "unknown_classes": predictions.scores()["unknown_classes"],
+        "overall_accuracy": predictions.accuracy,
+    }
 
 
 def projected_sample(target: Target) -> Split:
@@ -114,7 +126,7 @@ def _probe(
         "svm": svm(train, test.features, seed, out_of),
         "knn": knn(train, test.features, seed),
     }
-    accuracies = {name: _accuracy(labels, test.labels) for name, labels in predicted.items()}
+    accuracies = {name: test.accuracy_of(labels) for name, labels in predicted.items()}
     return accuracies, predicted["svm"]
 
 
@@ -131,28 +143,9 @@ def _shots(train: Examples, test: Examples, seed: int) -> dict[str, dict[str, fl
         if count > np.bincount(train.labels).max():
             break
         draws = (train.shots(count, np.random.default_rng([seed, draw])) for draw in range(DRAWS))
-        accuracies = [_accuracy(knn(few, test.features, seed), test.labels) for few in draws]
+        accuracies = [test.accuracy_of(knn(few, test.features, seed)) for few in draws]
         scores[str(count)] = {
             "mean": float(np.mean(accuracies)),
             "std": float(np.std(accuracies, ddof=1)),
         }
     return scores
-
-
-def _by_class(predicted: Labels, labels: Labels, classes: Sequence[str]) -> dict[str, Any]:
-    """Rows of the confusion matrix are true classes, and columns predicted ones."""
-    counts = np.zeros((len(classes), len(classes)), int)
-    np.add.at(counts, (labels, predicted), 1)
-    return {
-        "per_class": {
-            name: float(row[index] / row.sum())
-            for index, (name, row) in enumerate(zip(classes, counts, strict=True))
-            if row.any()
-        },
-        "confusion": {"classes": list(classes), "counts": counts.tolist()},
-        "worst_classes": worst_classes(counts, classes),
-    }
-
-
-def _accuracy(predicted: Labels, labels: Labels) -> float:
-    return float(np.mean(predicted == labels))

@@ -1,25 +1,30 @@
 """The one fitter of linear heads, and the temperature that calibrates them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
 
-from fc_tf.model.descent import Axes, per_logit, taylor_loss
-from fc_tf.model.fitted import dense_weights
 from fc_tf.model.head import Array, LinearHead, unit
 
+LossAndSlope = Callable[[Array, Array], tuple[Array, Array]]
+"""From logits and labels to each example's loss, and its gradient in the logits."""
+
 _MIN_SPREAD = 1e-3
+_MAX_DESCENT_STEPS = 200
 
 
 @dataclass(frozen=True)
 class HeadSettings:
-    loss: str = "logistic"
-    """Or "ridge": the squared error against 0 and 1. Or "taylor", whose scores have that scale."""
+    loss: Literal["logistic", "ridge", "svm"] | LossAndSlope = "logistic"
+    """Ridge is the squared error against 0 and 1. A function's scores get that scale too."""
     penalty: float = 0.1
     """On the squared weights, against the summed loss: scikit-learn's `alpha`, and 1 / `C`."""
     balanced: bool = True
@@ -29,9 +34,9 @@ class HeadSettings:
     """Features are divided by their spread, so that one penalty suits every backbone. If they are
     not centred first, that is their mean length.
     """
+    per_feature: bool = False
+    """Whether each feature is divided by its own spread instead."""
     iterations: int = 1000
-    coefficients: tuple[float, ...] = ()
-    """The Taylor loss's."""
 
 
 def fit_head(
@@ -45,21 +50,37 @@ def fit_head(
     inputs = features.astype(np.float64)
     inputs = unit(inputs) if settings.unit_length else inputs
     centre, scale = standardisation(inputs, settings.centred)
-    inputs = (inputs - centre) / scale
+    scales = inputs.std(axis=0) + 1e-8 if settings.per_feature else np.full(len(centre), scale)
+    inputs = (inputs - centre) / scales
     weights = np.ones(len(labels)) if weights is None else weights
     if settings.balanced:
         weights = weights * class_balanced(labels, weights)
 
     if np.ptp(labels) == 0:
         kernel, bias = np.zeros((len(centre), classes)), np.zeros(classes)
+    elif callable(settings.loss):
+        kernel, bias = _descend(inputs, labels, classes, weights, settings.loss, settings.penalty)
     elif settings.loss == "ridge":
-        kernel, bias = _ridge(inputs, labels, classes, weights, settings.penalty)
-    elif settings.loss == "taylor":
-        kernel, bias = _taylor(inputs, labels, classes, weights, settings)
+        one_hot = np.ones(len(labels)), (np.arange(len(labels)), labels)
+        targets = scipy.sparse.csc_array(one_hot, (len(labels), classes))
+        kernel, bias = ridge(inputs, targets, weights, settings.penalty)
     else:
-        regression = LogisticRegression(C=1 / settings.penalty, max_iter=settings.iterations)
-        kernel, bias = dense_weights(regression.fit(inputs, labels, weights), classes)
-    return LinearHead(centre, kernel / scale, bias, settings.unit_length)
+        options = {"C": 1 / settings.penalty, "max_iter": settings.iterations}
+        solver = LinearSVC if settings.loss == "svm" else LogisticRegression
+        kernel, bias = _dense(solver(dual=False, **options).fit(inputs, labels, weights), classes)
+    return LinearHead(centre, kernel / scales[:, None], bias, settings.unit_length)
+
+
+def ridge(
+    inputs: Array, targets: Array | scipy.sparse.sparray, weights: Array, penalty: float
+) -> tuple[Array, Array]:
+    """A kernel and a bias. scikit-learn needs dense targets, too big for thousands of classes."""
+    mean = np.average(inputs, axis=0, weights=weights)
+    roots = np.sqrt(weights)[:, None]
+    rows = (inputs - mean) * roots
+    gram = rows.T @ rows + penalty * np.eye(len(mean))
+    kernel = scipy.linalg.solve(gram, (targets.T @ (rows * roots)).T, assume_a="pos")
+    return kernel, targets.T @ weights / weights.sum() - mean @ kernel
 
 
 def temperature(logits: Array, labels: Array, bounds: tuple[float, float]) -> float:
@@ -86,28 +107,68 @@ def standardisation(inputs: Array, centred: bool = True) -> tuple[Array, float]:
     return np.zeros(inputs.shape[1]), np.linalg.norm(inputs, axis=1).mean() or 1.0
 
 
-def _ridge(
-    inputs: Array, labels: Array, classes: int, weights: Array, penalty: float
-) -> tuple[Array, Array]:
-    """scikit-learn's would hold the targets dense, which thousands of classes cannot afford."""
-    mean = np.average(inputs, axis=0, weights=weights)
-    roots = np.sqrt(weights)
-    rows = (inputs - mean) * roots[:, None]
-    targets = scipy.sparse.csr_array(
-        (roots, (labels, np.arange(len(labels)))), (classes, len(rows))
-    )
-    gram = rows.T @ rows + penalty * np.eye(len(mean))
-    kernel = scipy.linalg.solve(gram, (targets @ rows).T, assume_a="pos")
-    return kernel, np.bincount(labels, weights, classes) / weights.sum() - mean @ kernel
+def per_logit(penalty: float, classes: int) -> float:
+    """Near a guess, p moves by 1 / classes of its logit. So 1 acts as ridge regression's does."""
+    return penalty / classes**2
 
 
-def _taylor(
-    inputs: Array, labels: Array, classes: int, weights: Array, settings: HeadSettings
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """The principal axes of some centred inputs, each scaled so that descent is quick along all.
+
+    A head on them has one row for each axis, and then its bias.
+    """
+
+    basis: Array
+    """[H, axes]. The best kernel lies in its span."""
+    inputs: Array
+    """[N, axes + 1]"""
+    costs: Array
+    """What the square of each row adds to that of the kernel."""
+
+    @classmethod
+    def of(cls, centred: Array) -> "Axes":
+        _, lengths, directions = np.linalg.svd(centred, full_matrices=False)
+        scales = (1 + lengths**2) ** -0.5
+        basis = directions.T * scales
+        constant = np.full(len(centred), len(centred) ** -0.5)
+        return cls(basis, np.column_stack([centred @ basis, constant]), np.append(scales**2, 0))
+
+    def kernel_and_bias(self, head: Array) -> tuple[Array, Array]:
+        return self.basis @ head[:-1], self.inputs[0, -1] * head[-1]
+
+    def solve(
+        self, loss: LossAndSlope, labels: Array, weights: Array, penalty: float, start: Array
+    ) -> Array:
+        """Minimises the weighted sum of losses, plus `penalty` times the kernel's square."""
+
+        def objective(flat: Array) -> tuple[float, Array]:
+            head = flat.reshape(start.shape)
+            losses, slopes = loss(self.inputs @ head, labels)
+            pull = penalty * self.costs[:, None] * head
+            gradient = self.inputs.T @ (weights[:, None] * slopes) + 2 * pull
+            return weights @ losses + np.sum(pull * head), gradient.ravel()
+
+        options = {"maxiter": _MAX_DESCENT_STEPS}
+        found = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+        return found.x.reshape(start.shape)
+
+
+def _descend(
+    inputs: Array, labels: Array, classes: int, weights: Array, loss: LossAndSlope, penalty: float
 ) -> tuple[Array, Array]:
-    axes, loss = Axes.of(inputs), taylor_loss(settings.coefficients)
+    axes = Axes.of(inputs)
     start = np.zeros((len(axes.costs), classes))
-    head = axes.solve(loss, labels, weights, per_logit(settings.penalty, classes), start)
+    head = axes.solve(loss, labels, weights, per_logit(penalty, classes), start)
     # A loss may want logits of any size. This factor brings them closest to 0 and 1.
     logits = axes.inputs @ head
     factor = logits[np.arange(len(labels)), labels].sum() / max(np.sum(logits**2), 1e-12)
     return axes.kernel_and_bias(abs(factor) * head)
+
+
+def _dense(fitted: LogisticRegression | LinearSVC, classes: int) -> tuple[Array, Array]:
+    kernel, bias = np.zeros((fitted.coef_.shape[1], classes)), np.zeros(classes)
+    # With two classes there is one row of weights, the second class's.
+    scored = fitted.classes_[-len(fitted.coef_) :]
+    kernel[:, scored], bias[scored] = fitted.coef_.T, fitted.intercept_
+    return kernel, bias

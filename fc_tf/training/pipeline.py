@@ -105,7 +105,9 @@ def _conclude(
     head = predictor.classifier
     classify = (lambda x: np.asarray(head(x))) if head else None
     targets = {
-        t.name: score_target(t, features, classify, predictor.classes, config.probes, config.seed)
+        t.name: score_target(
+            t, features, classify, predictor.classes, config.probes, config.seed, known_only=True
+        )
         for t in benchmark.targets
     }
     projections = {target.name: project_target(target, features) for target in benchmark.targets}

@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 from fc_tf.data.benchmark import Split, Target
 from fc_tf.metrics import probes
 from fc_tf.metrics.probes import Examples
+from fc_tf.metrics.scores import Predictions, remarks
 from fc_tf.metrics.targets import project_target, remembering, score_target
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -34,7 +35,11 @@ def test_the_head_is_matched_by_class_name():
     # Its outputs are b, a, c, and a class that the target lacks, which it gives for c.
     scores = score_target(target, Split.read, lambda f: f[:, [1, 0, 7, 2]], "bacz", "none", 0)
     assert scores.pop("worst_classes") == [{"class": "c", "accuracy": 0, "taken_for": "z"}]
+    assert scores.pop("interval") == pytest.approx([0.3906, 0.8619], abs=1e-4)
     assert scores == {
+        "images": 12,
+        "known_accuracy": pytest.approx(2 / 3),
+        "unknown_classes": {},
         "accuracy": pytest.approx(2 / 3),
         "balanced_accuracy": pytest.approx(2 / 3),
         "majority_rate": pytest.approx(1 / 3),
@@ -46,13 +51,29 @@ def test_the_head_is_matched_by_class_name():
     }
 
 
-def test_a_stray_image_is_left_out_and_imbalance_shows():
+@pytest.mark.parametrize(
+    ("known_only", "expected"), [(True, [2 / 10, 1 / 2, 8 / 10]), (False, [2 / 11, 1 / 3, 8 / 11])]
+)
+def test_an_unknown_class_is_left_out_or_wrong_and_both_figures_are_told(known_only, expected):
     labels = np.repeat(np.arange(3, dtype=np.int32), [8, 2, 1])
     always_b = np.tile([0.0, 1.0], (len(labels), 1))
     target = target_of(Examples(always_b, labels))
-    scores = score_target(target, Split.read, lambda f: f, "ab", "none", 0)
-    measures = ("accuracy", "balanced_accuracy", "majority_rate", "left_out")
-    assert [scores[measure] for measure in measures] == [0.2, 0.5, 0.8, 1]
+    scores = score_target(target, Split.read, lambda f: f, "ab", "none", 0, known_only)
+    measures = ("accuracy", "balanced_accuracy", "majority_rate")
+    assert [scores[measure] for measure in measures] == pytest.approx(expected)
+    assert (scores["known_accuracy"], scores["unknown_classes"]) == (0.2, {"c": 1})
+    remark = dict(remarks(scores))["  unknown"]
+    assert "1 of 11 images" in remark and "(c)" in remark
+    assert remark.endswith("18.2%" if known_only else "20.0%")
+
+
+def test_the_worst_classes_come_first_with_their_commonest_mistake():
+    labels, predicted = list("aaaabbcccc"), np.array([0, 0, 0, 1, 1, 1, 0, 1, 1, 2])
+    scores = Predictions.of(lambda f: f, "abcd", np.eye(4)[predicted], labels).scores()
+    assert scores["worst_classes"] == [
+        {"class": "c", "accuracy": 0.25, "taken_for": "b"},
+        {"class": "a", "accuracy": 0.75, "taken_for": "b"},
+    ]
 
 
 def test_new_classes_get_probes_only():

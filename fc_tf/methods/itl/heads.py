@@ -20,11 +20,10 @@ from fc_tf.methods.context import Context
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.itl.implicit import conjugate_gradient, hypergradient
 from fc_tf.methods.loss_file import LINEAR_TERM, brier_coefficients
-from fc_tf.methods.losses import taylor_polynomial
+from fc_tf.methods.losses import taylor_polynomial, taylor_with_slope
 from fc_tf.methods.network import read
-from fc_tf.model.descent import Axes, per_logit, taylor_loss
 from fc_tf.model.head import Array
-from fc_tf.model.head_fitting import class_balanced, standardisation
+from fc_tf.model.head_fitting import Axes, class_balanced, per_logit, standardisation
 
 _MAX_FOLDS_A_SET = 8
 _MAX_WEIGHT = 2.0
@@ -67,7 +66,7 @@ class Fold:
         return cls(axes, centre, scale, labels, domains, held_out, classes)
 
     def solve(self, start: Array, coefficients: Array, penalty: Array, weights: Array) -> Array:
-        loss = taylor_loss(coefficients.astype(float))
+        loss = taylor_with_slope(coefficients.astype(float))
         return self.axes.solve(loss, self.labels, weights, float(penalty), start).astype("float32")
 
     def on_axes(self, features: tf.Tensor) -> tf.Tensor:

@@ -13,9 +13,8 @@ from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.itl.heads import error_and_gradients, held_out_error
 from fc_tf.methods.itl.implicit import conjugate_gradient
 from fc_tf.methods.loss_file import brier_coefficients, find_learned
-from fc_tf.methods.losses import taylor
-from fc_tf.model.descent import Axes, taylor_loss
-from fc_tf.model.head_fitting import HeadSettings, fit_head
+from fc_tf.methods.losses import taylor, taylor_with_slope
+from fc_tf.model.head_fitting import Axes, HeadSettings, fit_head
 from fc_tf.training.head_search import search_heads
 
 RNG = np.random.default_rng(0)
@@ -35,7 +34,7 @@ def test_the_solvers_loss_is_the_trainers():
     with tf.GradientTape() as tape:
         tape.watch(tensor)
         expected = 3 * taylor(tensor, labels, tf.ones(3), BENT)
-    losses, slopes = taylor_loss(BENT)(logits, labels)
+    losses, slopes = taylor_with_slope(BENT)(logits, labels)
     np.testing.assert_allclose(losses, expected, atol=1e-9)
     np.testing.assert_allclose(slopes, tape.gradient(expected, tensor), atol=1e-9)
 
@@ -46,22 +45,22 @@ def test_a_loss_that_wants_little_confidence_is_ridge_regression():
     timid[-1] *= 0.05
     heads = (
         fit_head(features, labels, 3, HeadSettings("ridge", 2.0)),
-        fit_head(features, labels, 3, HeadSettings("taylor", 2.0, coefficients=tuple(timid))),
+        fit_head(features, labels, 3, HeadSettings(taylor_with_slope(timid), 2.0)),
     )
     assert np.corrcoef([head.kernel.ravel() for head in heads])[0, 1] > 0.998
 
 
 def test_the_implicit_gradient_matches_finite_differences_through_the_solver(monkeypatch):
-    from fc_tf.model import descent
+    from fc_tf.model import head_fitting
 
-    monkeypatch.setattr(descent, "minimize", partial(descent.minimize, tol=1e-15))
+    monkeypatch.setattr(head_fitting, "minimize", partial(head_fitting.minimize, tol=1e-15))
     (inputs, labels), (others, truth) = clusters(9, seed=3), clusters(30, seed=4)
     axes, truth = Axes.of(inputs), np.eye(3)[truth]
     held_out = np.column_stack([others @ axes.basis, np.full(30, axes.inputs[0, -1])])
 
     def best(point):
         start = np.zeros((len(axes.costs), 3))
-        return axes.solve(taylor_loss(point[:12]), labels, point[13:], point[12], start)
+        return axes.solve(taylor_with_slope(point[:12]), labels, point[13:], point[12], start)
 
     point = np.concatenate([BENT, [0.4], np.linspace(0.5, 2, 9)])
     expected = approx_fprime(
