@@ -73,6 +73,7 @@ def with_former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
         "virtual_step": "scheduled",
         "batch_norm": "frozen",
         "match_classes": "loose",
+        "group_column": "none",
         **dict.fromkeys(("layout", "class_names"), ""),
         **dict.fromkeys(("path_column", "label_column", "domain_column"), ""),
     }

@@ -18,7 +18,7 @@ from fc_tf.data.fingerprint import digest
 from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage, read_all
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.images.squash import squash
-from fc_tf.data.readers.domain import Domain, FileDomain, GeneratedDomain
+from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.atomic import replacing
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import write_json
@@ -51,8 +51,8 @@ class Store:
 
 def examine(domain: Domain, count: int) -> Findings:
     """Decodes the `count` examples and keeps no pixels. Needs no TensorFlow."""
-    if isinstance(domain, GeneratedDomain):
-        return _known_by_digests(domain.generate())
+    if domain.is_generated:
+        return _known_by_digests(np.asarray(domain.images()))
     return _decode(
         domain, count, Preprocess(SIDE), lambda pixels: pixels[:0].copy(), lambda _: None
     )
@@ -61,7 +61,7 @@ def examine(domain: Domain, count: int) -> Findings:
 def open_store(domain: Domain, count: int, preprocess: Preprocess, cache_root: Path) -> Store:
     """Maps the domain's array, after building it if any of its files has changed."""
     size = preprocess.size
-    if isinstance(domain, GeneratedDomain):
+    if domain.is_generated:
         return _generate(domain, size)
     # Runs with other sources have other windows, and must not replace each other's arrays.
     window = [repr(preprocess.window)] if preprocess.window else []
@@ -82,8 +82,8 @@ def open_store(domain: Domain, count: int, preprocess: Preprocess, cache_root: P
         return _read(folder, key)
 
 
-def _generate(domain: GeneratedDomain, size: int) -> Store:
-    pixels = domain.generate()
+def _generate(domain: Domain, size: int) -> Store:
+    pixels = np.asarray(domain.images())
     findings = _known_by_digests(pixels)
     if pixels.shape[1:3] != (size, size):
         from fc_tf.data.images.resize import resize
@@ -108,9 +108,9 @@ def _read(folder: Path, key: str) -> Store:
 
 def _has_healed(domain: Domain, findings: Findings, preprocess: Preprocess) -> bool:
     """A file may have failed through no fault of its own: a missing decoder, a lost connection."""
-    if not isinstance(domain, FileDomain):
+    if domain.stream:
         return False
-    files = (domain.listed[position].path for position in findings.broken)
+    files = (domain.rows[position].image for position in findings.broken)
     outcomes = read_all(files, lambda file: preprocess.read(file).digest)
     return any(not isinstance(outcome, UnreadableImage) for outcome in outcomes)
 

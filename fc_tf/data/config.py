@@ -28,6 +28,9 @@ class ReadingConfig:
     path_column: str = setting("", "a label file's column of images")
     label_column: str = setting("", "a label file's column of labels")
     domain_column: str = setting("", "a label file's column of domains, or none")
+    group_column: str = setting(
+        "", "a label file's column of patients, bursts or the like, which no split parts; or none"
+    )
     class_names: str = setting("", "a file of names for classes that are only numbered")
     match_classes: str = setting(
         "loose", "loose ignores case and spacing in class names", choices=("loose", "exact")

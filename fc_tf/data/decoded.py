@@ -11,17 +11,17 @@ from fc_tf.data.audit.checks import Problem, find_problems
 from fc_tf.data.cache import Findings
 from fc_tf.data.classes import Vocabulary, can_be_scored, merged_spellings
 from fc_tf.data.fingerprint import Fingerprint
-from fc_tf.data.readers.domain import EVERY_SPLIT, Domain, Example, Row
+from fc_tf.data.readers.domain import EVERY_SPLIT, Domain, Row
 from fc_tf.utils.text import counted, printable, some
 
 
 @dataclass(frozen=True)
 class Decoded:
     domain: Domain
-    examples: list[Example]
+    examples: list[Row]
     findings: Findings
 
-    def readable(self, *splits: str) -> Iterator[tuple[int, Example]]:
+    def readable(self, *splits: str) -> Iterator[tuple[int, Row]]:
         """The positions and examples of these splits, or of all."""
         for row, example in enumerate(self.examples):
             if example.split in (splits or EVERY_SPLIT) and row not in self.findings.broken:
@@ -36,7 +36,7 @@ class Decoded:
 
     def unreadable(self) -> list[str]:
         broken = self.findings.broken.items()
-        return [printable(f"{self.examples[row].path}: {why}") for row, why in broken]
+        return [printable(f"{self.examples[row].image}: {why}") for row, why in broken]
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Survey:
         rows = []
         for decoded in self.domains:
             names, domain = self.names(decoded), decoded.domain.name
-            rows += [Row(e.path, names[e.label], domain, e.split) for _, e in decoded.readable()]
+            rows += [e._replace(label=names[e.label], domain=domain) for _, e in decoded.readable()]
         return rows
 
     def problems(self) -> list[Problem]:

@@ -1,10 +1,8 @@
 """Labelled images as plain rows: what `fit` and `adapt` learn from, however they were laid out."""
 
 import logging
-import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,12 +10,9 @@ from fc_tf.data.audit.checks import find_problems
 from fc_tf.data.classes import Vocabulary, merged_spellings
 from fc_tf.data.config import DataConfig
 from fc_tf.data.images.decoder import Pixels
-from fc_tf.data.plan import check_addressable, checked, find_domains, layout_note
-from fc_tf.data.readers import class_folders, folder, manifest
-from fc_tf.data.readers.domain import Domain, FileDomains, Row, ready
-from fc_tf.data.readers.walk import Folder, scan
-from fc_tf.utils.errors import UserError
-from fc_tf.utils.paths import local_path
+from fc_tf.data.plan import check_addressable, layout_note
+from fc_tf.data.readers import find_domains, holds_domains
+from fc_tf.data.readers.domain import Domain, Row
 from fc_tf.utils.text import printable
 
 __all__ = ["Labelled", "Row", "holds_domains", "read_classes", "read_domains", "serious_findings"]
@@ -44,33 +39,13 @@ def read_domains(config: DataConfig) -> Labelled:
 
 def read_classes(images: str, config: DataConfig | None = None) -> Labelled:
     """What `images` names: the images of one source, in any layout or label file."""
-    root = local_path(images, "images")
-    config = replace(config or DataConfig(), data_dir=str(root), target=(), domain_column="none")
-    if root.is_dir():
-        found = folder.read(scan(Path(os.path.abspath(root))), config, _as_one_domain)
-    elif root.is_file():
-        found = manifest.find(config)
-    else:
-        raise UserError(f"{root} does not exist")
-    domains = [checked(read(), config) for read in found.values()]
+    config = replace(config or DataConfig(), data_dir=images)
+    domains = [read() for read in find_domains(config, one_source=True).values()]
     # Folders side by side are classes apart: `A` and `a` may be glyphs.
     is_plain = all(domain.layout == "<class>/<image>" for domain in domains)
     exact = is_plain or config.match_classes == "exact"
     labelled = _labelled(domains, layout_note(config, domains), exact)
     return replace(labelled, rows=[row._replace(domain="") for row in labelled.rows])
-
-
-def holds_domains(path: Path, config: DataConfig | None = None) -> bool:
-    """Whether a bare path is to be read as `data_dir`, and not as `images`."""
-    try:
-        domains = folder.find(replace(config or DataConfig(), data_dir=str(path)))
-        listed = [read() for read in domains.values()]
-    except UserError:
-        return not path.is_dir() or not class_folders.holds_classes(scan(path))
-    is_by_folders = all(domain.layout.startswith("<") for domain in listed)
-    if is_by_folders and not (config and config.layout) and class_folders.holds_classes(scan(path)):
-        return False
-    return len(listed) > 1 or listed[0].layout.startswith("<domain>")
 
 
 def serious_findings(
@@ -88,24 +63,15 @@ def serious_findings(
     return [problem.message for problem in problems if problem.is_serious]
 
 
-def _as_one_domain(root: Folder) -> FileDomains:
-    if not root.filled:
-        raise UserError(
-            f"{root.path} has no class folders; `images` is a folder of <class>/<image>, "
-            "or a label file"
-        )
-    return ready([class_folders.read_one(root.name, root)])
-
-
 def _labelled(domains: Sequence[Domain], layout: str, exact: bool) -> Labelled:
-    listed = [(domain, domain.examples()) for domain in domains]
+    listed = [(domain, domain.rows) for domain in domains]
     vocabulary = Vocabulary((e.label for _, examples in listed for e in examples), exact)
     rows, notes = [], []
     for domain, examples in listed:
         names = vocabulary.spell(example.label for example in examples)
         notes += [*domain.notes, *merged_spellings(domain.name, names)]
         rows += [
-            Row(image, names[example.label], domain.name, example.split)
+            Row(image, names[example.label], domain.name, example.split, example.group)
             for example, image in zip(examples, domain.images(), strict=True)
         ]
     warnings = tuple(dict.fromkeys(map(printable, notes)))

@@ -1,35 +1,20 @@
 """From the data flags to a benchmark: which domains are sources, and whether they share a head."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
 from fc_tf.data.assemble import assemble
 from fc_tf.data.benchmark import Benchmark, Plan, Target
 from fc_tf.data.classes import Vocabulary, nearly_same
 from fc_tf.data.config import DataConfig
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.readers import decathlon, domainbed, folder, manifest, pacs, rotated_mnist, tfds
-from fc_tf.data.readers.class_names import apply_class_names
-from fc_tf.data.readers.domain import Domain, Domains
+from fc_tf.data.readers import find_domains
+from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.text import printable, some
 
 logger = logging.getLogger(__name__)
-
-_SOURCES: dict[str, Callable[[DataConfig], Domains]] = {
-    "rotated_mnist": rotated_mnist.find,
-    "folder": folder.find,
-    "manifest": manifest.find,
-    "tfds": tfds.find,
-    "pacs": pacs.find,
-    "decathlon": decathlon.find,
-    "vlcs": domainbed.VLCS.find,
-    "office_home": domainbed.OFFICE_HOME.find,
-    "terra_incognita": domainbed.TERRA_INCOGNITA.find,
-}
 
 
 @dataclass(frozen=True)
@@ -70,25 +55,6 @@ def load_targets(config: DataConfig, preprocess: Preprocess | None = None) -> tu
     domains = [found[name]() for name in config.target or found]
     logger.info("%s", layout_note(config, domains))
     return assemble(config, (), domains, False, preprocess).targets
-
-
-def find_domains(config: DataConfig) -> Domains:
-    def listed(read: Callable[[], Domain]) -> Domain:
-        return checked(read(), config)
-
-    return {name: partial(listed, read) for name, read in _SOURCES[config.dataset](config).items()}
-
-
-def checked(domain: Domain, config: DataConfig) -> Domain:
-    """With the names of `class_names`, and none that a model or report could not store."""
-    if config.class_names:
-        apply_class_names(domain, Path(config.class_names).expanduser())
-    for name in (domain.name, *domain.labels()):
-        if printable(name) != name:
-            raise UserError(
-                printable(f"the name {name} in {domain.origin} is not UTF-8; rename it")
-            )
-    return domain
 
 
 def check_addressable(config: DataConfig, names: Collection[str]) -> None:

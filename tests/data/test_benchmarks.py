@@ -4,17 +4,21 @@ import shutil
 import pytest
 
 from fc_tf.data.plan import list_domains, plan_benchmark
-from fc_tf.data.readers import decathlon, pacs
+from fc_tf.data.readers import benchmarks
 from fc_tf.utils.errors import UserError
 
 
 @pytest.fixture
 def small_pacs(tree):
     root = tree(
-        *(f"pacs/{domain}/{label}" for domain in pacs.DOMAINS for label in ("dog", "house"))
+        *(
+            f"pacs/{domain}/{label}"
+            for domain in benchmarks.PACS_DOMAINS
+            for label in ("dog", "house")
+        )
     )
     (root / "pacs_splits").mkdir()
-    for domain in pacs.DOMAINS:
+    for domain in benchmarks.PACS_DOMAINS:
         for split, files in (("train", (0, 1, 2)), ("crossval", (3,))):
             lines = [f"{domain}/dog/{n}.png 1\n{domain}/house/{n}.png 6\n" for n in files]
             (root / "pacs_splits" / f"{domain}_{split}_kfold.txt").write_text("".join(lines))
@@ -33,7 +37,7 @@ def test_pacs_protocols(small_pacs, configure, folder, protocol, sizes):
 
 def test_only_table_5_needs_the_lists(small_pacs, configure):
     shutil.rmtree(small_pacs / "pacs_splits")
-    with pytest.raises(UserError, match="--pacs_protocol=train_val"):
+    with pytest.raises(UserError, match="`pacs_protocol=train_val"):
         plan_benchmark(configure(small_pacs, dataset="pacs"))
     plan = plan_benchmark(configure(small_pacs, dataset="pacs", pacs_protocol="train_val"))
     assert [len(source.train) for source in plan.load().sources] == [8] * 4
@@ -42,7 +46,11 @@ def test_only_table_5_needs_the_lists(small_pacs, configure):
 @pytest.mark.parametrize("has_lists", [True, False])
 def test_pacs_as_domainbed_splits_it(tree, small_pacs, configure, has_lists):
     tree(
-        *(f"pacs/{domain}/{label}" for domain in pacs.DOMAINS for label in ("dog", "house")),
+        *(
+            f"pacs/{domain}/{label}"
+            for domain in benchmarks.PACS_DOMAINS
+            for label in ("dog", "house")
+        ),
         count=10,
     )
     if not has_lists:
@@ -81,13 +89,14 @@ def test_the_organisers_annotations(real_data, configure, tmp_path):
     shutil.copytree(real_data("decathlon_annotations.tar.gz") / "annotations", root / "annotations")
     sizes = {"aircraft": (3333, 100), "dtd": (1880, 47), "ucf101": (3783, 101)}
     sizes["vgg-flowers"] = (6149, 102)
-    found = decathlon.find(configure(tmp_path, dataset="decathlon"))
+    found = benchmarks.find_decathlon(configure(tmp_path, dataset="decathlon"))
     assert list(found) == list(sizes)
     for name, size in sizes.items():
         (root / "data" / name).mkdir(parents=True)
-        examples = found[name]().examples()
+        examples = found[name]().rows
         assert (len(examples), len({example.label for example in examples})) == size
-    assert examples[0] == (f"{root}/data/vgg-flowers/test/000001.jpg", "100000050", "test")
+    assert examples[0][:2] == (f"{root}/data/vgg-flowers/test/000001.jpg", "100000050")
+    assert examples[0].split == "test"
 
 
 def test_decathlon_layout(tmp_path, draw, configure):

@@ -169,7 +169,7 @@ def test_levels_in_doubt_are_settled_by_a_flag(tmp_path):
     items = make_items(domains=("art_day", "art_night", "photo_day", "photo_night"))
     files = {item.at("{domain}/{label}/{id}.png").replace("_", "/", 1): item for item in items}
     root = write(files, tmp_path)
-    with pytest.raises(UserError, match=r"--layout='domain/\*/class'"):
+    with pytest.raises(UserError, match=r"`layout=domain/\*/class`"):
         read(root)
     merged = [item._replace(domain=item.domain.partition("_")[0]) for item in items]
     assert as_rows(read(root, layout="domain/*/class")) == expected(merged, has_splits=False)
@@ -182,7 +182,7 @@ def table(tmp_path, header, row):
 
 def test_columns_in_doubt_are_named_with_their_flag(tmp_path):
     root = table(tmp_path, "image,animal,style", lambda i: i.at("{id},{label},{domain}"))
-    with pytest.raises(UserError, match="of 'animal', 'style'; name it with --label_column"):
+    with pytest.raises(UserError, match="of 'animal', 'style'; name it with `label_column`"):
         read(root)
     labelled = read(root, label_column="Animal", domain_column="style")
     assert as_rows(labelled) == expected(ITEMS, has_splits=False)
@@ -266,7 +266,7 @@ def test_a_link_back_up_is_skipped_and_named(tmp_path, to):
 
 def test_classes_that_differ_in_case_warn_and_can_be_kept_apart(tmp_path):
     root = write(LAYOUTS["plain"](make_items(labels=("A", "a", "b"))), tmp_path)
-    assert "'A' and 'a' are read as one class; --match_classes=exact" in read(root).warnings[0]
+    assert "'A' and 'a' are read as one class; `match_classes=exact`" in read(root).warnings[0]
     exact = read(root, match_classes="exact")
     assert ({row.label for row in exact.rows}, exact.warnings) == ({"A", "a", "b"}, ())
 

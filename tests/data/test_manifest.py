@@ -34,7 +34,10 @@ def manifest(tree, configure):
 )
 def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, manifest, text):
     folder = tmp_path / "data" / "x"
-    assert {domain.name: domain.examples() for domain in list_domains(manifest(text)).sources} == {
+    assert {
+        domain.name: [(r.image, r.label, r.split) for r in domain.rows]
+        for domain in list_domains(manifest(text)).sources
+    } == {
         "a": [(f"{folder}/0.png", "cat", "train"), (f"{folder}/1.png", "dog", "val")],
         "b": [(f"{folder}/2.png", "cat", "train")],
     }

@@ -78,7 +78,7 @@ def describe(inventory: Inventory) -> Iterator[str]:
 
 
 def _examined(domain: Domain) -> Decoded:
-    examples = domain.examples()
+    examples = domain.rows
     return Decoded(domain, examples, examine(domain, len(examples)))
 
 

@@ -30,6 +30,6 @@ def _rows(inventory: Inventory) -> Iterator[tuple[str, ...]]:
     for decoded in survey.domains:
         domain, names = decoded.domain, survey.names(decoded)
         for position, reason in decoded.findings.broken.items():
-            path, label, split = decoded.examples[position]
+            path, label, _, split, _ = decoded.examples[position]
             yield path, domain.name, split, names[label], f"unreadable: {reason}"
         yield from ((path, domain.name, "", "", "no label") for path in domain.unlabelled)

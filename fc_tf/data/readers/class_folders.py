@@ -4,13 +4,14 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fc_tf.data.classes import nearly_same
-from fc_tf.data.readers.domain import Example, FileDomain, FileDomains, ready
+from fc_tf.data.readers.domain import Domain, Domains, Row, ready
 from fc_tf.data.readers.names import SPLITS, are_parts, is_wrapper, split_in
-from fc_tf.data.readers.walk import Folder, scan
+from fc_tf.data.readers.walk import Folder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.text import some
 
@@ -35,13 +36,15 @@ class _Home(NamedTuple):
     levels: str = "<domain>/"
 
 
-def find(root: Folder) -> FileDomains:
+def find(root: Folder, needs_domains: bool) -> Domains:
     """A domain that is ill-formed is refused only when it is read."""
     top = _unwrapped(root)
     if not top.filled:
         cause = "holds images but no domains" if top.images else "holds no images"
         raise UserError(f"{root.path} {cause}; `data_dir` is a folder laid out as {LAYOUT}")
     if not any(_unwrapped(child).filled for child in top.filled):
+        if not needs_domains:
+            return ready([read_one(root.name, root)])
         contents = "splits with no class folders" if _splits(top) else "classes"
         raise UserError(
             f"`data_dir={root.path}` is one level too low: it holds {contents}, not domains; "
@@ -56,14 +59,10 @@ def find(root: Folder) -> FileDomains:
     return {name: functools.partial(_read, name, own, shelves) for name, own in homes.items()}
 
 
-def read_one(name: str, folder: Folder) -> FileDomain:
+def read_one(name: str, folder: Folder) -> Domain:
     """A folder of classes, or of splits of them."""
     home = _Home(folder, levels="")
     return _read(name, [home], lambda: _shelves(home))
-
-
-def read_domain(name: str, folder: Path) -> FileDomain:
-    return read_one(name, scan(folder))
 
 
 def holds_classes(root: Folder) -> bool:
@@ -72,7 +71,7 @@ def holds_classes(root: Folder) -> bool:
     return 2 * sum(2 * len(folder.images) >= folder.count for folder in folders) >= len(folders)
 
 
-def follow(root: Folder, layout: str) -> FileDomains:
+def follow(root: Folder, layout: str) -> Domains:
     """Reads the folders as `layout` says."""
     levels = [level.strip("<> ").lower() for level in layout.strip("/").split("/")]
     named = [level for level in levels if level != "*"]
@@ -81,26 +80,26 @@ def follow(root: Folder, layout: str) -> FileDomains:
             f"`layout={layout}` must name the class level, and may name domain, split and any "
             "number of *, as in domain/*/class"
         )
-    examples: dict[str, list[Example]] = defaultdict(list)
+    rows: dict[str, list[Row]] = defaultdict(list)
     for folder in root.walk():
         parts = folder.path.relative_to(root.path).parts
         if len(parts) == len(levels) and folder.count:
             found = dict(zip(levels, parts, strict=True))
             if not (split := split_in(found.get("split", "train"))):
                 raise UserError(f"`layout={layout}`: {folder.path} is not in train, val or test")
-            own = examples[found.get("domain", root.name)]
-            own += [Example(path, found["class"], split) for path in folder.all_images()]
-    if not examples:
+            own = rows[found.get("domain", root.name)]
+            own += [Row(path, found["class"], split=split) for path in folder.all_images()]
+    if not rows:
         raise UserError(f"{root.path} holds no images as deep as `layout={layout}`")
     told = "".join(f"<{level}>/" if level != "*" else "*/" for level in levels) + "<image>"
     domains = [
-        FileDomain(name, f"{root.path}#{name}", own, layout=told)
-        for name, own in sorted(examples.items())
+        replace(Domain.of_files(name, f"{root.path}#{name}", own), layout=told)
+        for name, own in sorted(rows.items())
     ]
     return settled(domains, root, "they lie above `layout`'s levels")
 
 
-def settled(domains: Sequence[FileDomain], root: Folder, why_unlabelled: str) -> FileDomains:
+def settled(domains: Sequence[Domain], root: Folder, why_unlabelled: str) -> Domains:
     """Domains that are listed already. The first answers for whatever none of them has taken."""
     taken = {path for domain in domains for path in domain.files()}
     by_name = {domain.name: domain for domain in domains}
@@ -145,8 +144,8 @@ def _shelves(home: _Home) -> list[_Shelf]:
     ]
 
 
-def _read(name: str, homes: Sequence[_Home], all_shelves: Callable[[], list[_Shelf]]) -> FileDomain:
-    examples: list[Example] = []
+def _read(name: str, homes: Sequence[_Home], all_shelves: Callable[[], list[_Shelf]]) -> Domain:
+    rows: list[Row] = []
     notes = [note for home in homes for note in home.folder.all_skipped()]
     layouts = set()
     for home in homes:
@@ -155,7 +154,7 @@ def _read(name: str, homes: Sequence[_Home], all_shelves: Callable[[], list[_She
             if shelf.folder.filled:
                 classes, levels = _class_folders(shelf, all_shelves)
                 for folder in classes:
-                    examples += _examples(folder, shelf)
+                    rows += _rows(folder, shelf)
                 notes += [
                     f"the class {folder.path} is empty" for folder in classes if not folder.count
                 ]
@@ -163,7 +162,8 @@ def _read(name: str, homes: Sequence[_Home], all_shelves: Callable[[], list[_She
     if homes[0].levels == "<domain>/" and name.lower() in SPLITS:
         notes.append(f"{name} is read as a domain, as not all the folders beside it are splits")
     origin = str(homes[0].folder.path)
-    domain = FileDomain(name, origin, examples, notes=notes, layout=" and ".join(sorted(layouts)))
+    domain = Domain.of_files(name, origin, rows)
+    domain.notes, domain.layout = notes, " and ".join(sorted(layouts))
     taken = set(domain.files())
     loose = [path for home in homes for path in home.folder.all_images() if path not in taken]
     domain.leave_out(loose, "they are in no class folder of a domain or split")
@@ -223,7 +223,7 @@ def _class_folders(
         f"{outer.path.parent if shelf.levels else outer.path} is too high, or has extra levels: "
         f"{outer.filled[0].all_images()[0]} lies deeper than {shelf.levels}<class>/<image>; give a "
         f"lower folder, perhaps {outer.path if shelf.levels else outer.filled[0].path}, or name "
-        f"the levels, as in `layout=`'{above}class/*' or `layout=`'{above}*/class'"
+        f"the levels, as in `layout={above}class/*` or `layout={above}*/class`"
     )
 
 
@@ -232,11 +232,11 @@ def _is_corridor(folder: Folder) -> bool:
     return len(folder.filled) == 1 and not folder.filled[0].images
 
 
-def _examples(folder: Folder, shelf: _Shelf) -> list[Example]:
+def _rows(folder: Folder, shelf: _Shelf) -> list[Row]:
     splits = _splits(folder) if not shelf.split and _holds_only_splits(folder) else {}
     parts = splits or {folder: shelf.split or "train"}
     return [
-        Example(path, folder.name, split)
+        Row(path, folder.name, split=split)
         for part, split in parts.items()
         for path in part.all_images()
     ]

@@ -1,19 +1,12 @@
-"""A domain as its source lists it, before any image is decoded."""
+"""What every reader yields: domains of rows, before any image is decoded."""
 
 import functools
-import itertools
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from fc_tf.data.images.decoder import ImageInput, Pixels
-from fc_tf.data.images.preprocess import spread
-from fc_tf.data.images.released import was_found
-from fc_tf.data.readers.walk import subfolders
-from fc_tf.utils.errors import UserError
+from fc_tf.data.images.decoder import ImageInput
 from fc_tf.utils.text import counted, some
 
 EVERY_SPLIT = ("train", "val", "test")
@@ -25,63 +18,56 @@ class Row(NamedTuple):
     domain: str = ""
     """Empty where the images come from one unnamed source."""
     split: str = "train"
-
-
-class Example(NamedTuple):
-    path: str
-    label: str
-    split: str = "train"
+    group: str = ""
+    """Shared by images that must stay on one side of every split; empty for one that is alone."""
 
 
 @dataclass
-class Domain(ABC):
+class Domain:
     name: str
     origin: str
     """Where it comes from. A newer cache of the same origin replaces the older."""
-    notes: list[str] = field(default_factory=list, kw_only=True)
-    """Warnings to give when it is read."""
-    layout: str = field(default="", kw_only=True)
+    rows: list[Row]
+    """In an order that depends on `files` alone."""
+    notes: list[str] = field(default_factory=list)
+    """Warnings to give when it is used."""
+    layout: str = ""
     """How it was read, for the user."""
-    unlabelled: list[str] = field(default_factory=list, kw_only=True)
+    unlabelled: list[str] = field(default_factory=list)
     """The images found with it that have no label."""
-    label_files: list[Path] = field(default_factory=list, kw_only=True)
-    scored_whole: bool = field(default=False, kw_only=True)
+    label_files: list[Path] = field(default_factory=list)
+    group_column: str = ""
+    scored_whole: bool = False
     """Whether, as a target, all its splits count towards the head's accuracy."""
-    trains_on_val: bool = field(default=False, kw_only=True)
-    unseen: "Domain | None" = field(default=None, kw_only=True)
+    trains_on_val: bool = False
+    unseen: "Domain | None" = None
     """Where the domains show the same objects: others, which no source shows."""
+    stream: Callable[[], Iterable[ImageInput]] | None = None
+    """Gives the images where they are not files, and a row's `image` is only a name."""
+    stream_files: list[str] = field(default_factory=list)
 
-    @abstractmethod
+    @classmethod
+    def of_files(cls, name: str, origin: str, rows: Iterable[Row]) -> "Domain":
+        return cls(name, origin, sorted(row._replace(domain=name) for row in rows))
+
+    @property
+    def is_generated(self) -> bool:
+        """If so, `images` is one array, too quick to make to cache, and `origin` identifies it."""
+        return self.stream is not None and not self.stream_files
+
     def classes(self) -> set[str]:
-        """The classes that it would teach as a source. Quick."""
+        """Those that it would teach as a source."""
+        return {row.label for row in self.rows if row.split != "test"}
 
-    @abstractmethod
-    def examples(self) -> list[Example]:
-        """In an order that depends on `files` alone."""
-
-    @abstractmethod
     def images(self) -> Iterable[ImageInput]:
-        """The image of each example."""
+        return self.stream() if self.stream else [row.image for row in self.rows]
 
-    @abstractmethod
-    def files(self) -> Iterable[str]:
-        """The files that the images come from."""
+    def files(self) -> list[str]:
+        """Those that the images come from."""
+        return self.stream_files if self.stream else [str(row.image) for row in self.rows]
 
-    def labels(self) -> set[str]:
-        """Those of any split."""
-        return self.classes()
-
-    def rename(self, names: Mapping[str, str]) -> None:
-        """Gives each label a new name."""
-        raise UserError(f"the classes of {self.name} cannot be renamed; drop `class_names`")
-
-    def training_sample(self, most: int) -> list[ImageInput]:
-        pairs = zip(self.examples(), self.images(), strict=True)
-        return list(itertools.islice((image for e, image in pairs if e.split == "train"), most))
-
-    def as_released(self) -> "Domain":
-        """With the images that the first release found."""
-        return self
+    def rename_classes(self, new_name: Callable[[str], str]) -> None:
+        self.rows = [row._replace(label=new_name(row.label)) for row in self.rows]
 
     def leave_out(self, paths: Sequence[str], why: str) -> None:
         if paths:
@@ -89,81 +75,11 @@ class Domain(ABC):
             self.notes.append(f"ignored {counted(len(paths))}, as {why}: {some(sorted(paths), 3)}")
 
 
-@dataclass
-class FileDomain(Domain):
-    """One file for each image."""
-
-    listed: list[Example]
-
-    def __post_init__(self) -> None:
-        self.listed.sort()
-
-    def classes(self) -> set[str]:
-        return {example.label for example in self.listed if example.split != "test"}
-
-    def examples(self) -> list[Example]:
-        return self.listed
-
-    def images(self) -> Iterator[str]:
-        return self.files()
-
-    def files(self) -> Iterator[str]:
-        return (example.path for example in self.listed)
-
-    def labels(self) -> set[str]:
-        return {example.label for example in self.listed}
-
-    def rename(self, names: Mapping[str, str]) -> None:
-        self.listed = [example._replace(label=names[example.label]) for example in self.listed]
-
-    def training_sample(self, most: int) -> list[ImageInput]:
-        return spread([example.path for example in self.listed if example.split == "train"], most)
-
-    def as_released(self) -> "FileDomain":
-        return replace(
-            self, listed=[e for e in self.listed if not os.path.exists(e.path) or was_found(e.path)]
-        )
-
-
-@dataclass
-class GeneratedDomain(Domain):
-    """Quicker to make than to read, so never cached. Its origin identifies its content."""
-
-    @abstractmethod
-    def generate(self) -> Pixels:
-        """uint8 [N, height, width, channels]"""
-
-    def images(self) -> Pixels:
-        return self.generate()
-
-    def files(self) -> list[str]:
-        return []
-
-    def training_sample(self, most: int) -> list[ImageInput]:
-        return []  # It is 8-bit, so there is nothing to learn from one.
-
-
 Domains = Mapping[str, Callable[[], Domain]]
-"""What a source finds: each domain's name, and how to list it if it is used."""
-FileDomains = dict[str, Callable[[], FileDomain]]
+"""What a reader finds: each domain's name, and how to list it if it is used."""
 
 
-def ready(domains: Iterable[FileDomain]) -> FileDomains:
+def ready(domains: Iterable[Domain]) -> Domains:
     """Of domains that are listed already."""
     by_name = {domain.name: domain for domain in domains}
     return {name: functools.partial(by_name.__getitem__, name) for name in by_name}
-
-
-def locate(data_dir: str, fits: Callable[[Path], bool]) -> Path | None:
-    """The folder that fits, at most two levels down: archives unpack into folders of their own."""
-    level = [Path(data_dir)] if data_dir and Path(data_dir).is_dir() else []
-    for _ in range(2):
-        if any(map(fits, level)):
-            break
-        level = [child for folder in level for child in subfolders(folder)]
-    return next(filter(fits, level), None)
-
-
-def missing(what: str, data_dir: str, obtain: str, layout: str) -> UserError:
-    problem = f"{what} was not found in {data_dir}" if data_dir else f"{what} needs `data_dir`"
-    return UserError(f"{problem}; get it from {obtain}, and unpack it as {layout}")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fc_tf.data.classes import name_key, spellings
 from fc_tf.data.config import DataConfig
 from fc_tf.data.readers.columns import Columns, find_columns
-from fc_tf.data.readers.domain import Example, FileDomain
+from fc_tf.data.readers.domain import Domain, Row
 from fc_tf.data.readers.locator import Locator
 from fc_tf.data.readers.names import SPLITS, are_parts, is_wrapper, split_in, without_split
 from fc_tf.data.readers.tables import NoLabels, Record, Table, read_table
@@ -46,6 +46,10 @@ def read_label_file(
     file: Path, locator: Locator, config: DataConfig, guess_domain: bool
 ) -> LabelFile:
     table = read_table(file, locator.finds, config.path_column)
+    return labels_in(table, locator, config, guess_domain)
+
+
+def labels_in(table: Table, locator: Locator, config: DataConfig, guess_domain: bool) -> LabelFile:
     read = LabelFile(table, find_columns(table, config, locator.finds, guess_domain))
     for record in table.records:
         row = _row(table, read.columns, record, locator)
@@ -53,11 +57,11 @@ def read_label_file(
             raise table.error(record.number, "no label; fill it in or remove the row")
         (read.rows if row.label else read.unlabelled).append(row)
     if not read.rows:
-        raise NoLabels(f"{file} gives no image a label; fill some in")
+        raise NoLabels(f"{table.file} gives no image a label; fill some in")
     return read
 
 
-def to_domains(files: Sequence[LabelFile], root: Path, config: DataConfig) -> list[FileDomain]:
+def to_domains(files: Sequence[LabelFile], root: Path, config: DataConfig) -> list[Domain]:
     """`root` is the folder that the names of domains and splits are looked for under."""
     rows = [row for file in files for row in _with_splits(file, root)]
     rows = _with_domains(rows, root, config)
@@ -148,7 +152,7 @@ def _with_domains(rows: list[Listed], root: Path, config: DataConfig) -> list[Li
     return [row for row in rows if row.domain] + named
 
 
-def _domain(name: str, rows: list[Listed], files: dict[Path, LabelFile]) -> FileDomain:
+def _domain(name: str, rows: list[Listed], files: dict[Path, LabelFile]) -> Domain:
     first = rows[0]
     if not any(os.path.exists(row.path) for row in rows):
         raise first.table.error(
@@ -168,14 +172,14 @@ def _domain(name: str, rows: list[Listed], files: dict[Path, LabelFile]) -> File
         if earlier is not row:
             _check_agree(earlier, row)
             by_path[row.path] = earlier if earlier.split else earlier._replace(split=row.split)
-    examples = [Example(row.path, row.label, row.split or "train") for row in by_path.values()]
+    kept = sorted(Row(row.path, row.label, name, row.split or "train") for row in by_path.values())
     repeats = len(rows) - len({(row.table.file, row.path) for row in rows})
     notes = [f"{first.table.file}: ignored {repeats} repeated row(s) of {name}"] if repeats else []
     if blank := sorted(_MISSING_VALUES.intersection(row.label for row in rows)):
         notes.append(f"{first.table.file}: {blank[0]} is read as a class; for none, empty the cell")
     used = sorted({row.table.file for row in rows})
     origin = f"{first.table.file}#{name}"
-    return FileDomain(name, origin, examples, notes=notes, label_files=used)
+    return Domain(name, origin, kept, notes=notes, label_files=used)
 
 
 def _check_agree(one: Listed, other: Listed) -> None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fc_tf.data.classes import name_key
 from fc_tf.data.images.formats import SUFFIXES
@@ -70,6 +70,12 @@ def read_table(file: Path, is_image: IsImage, path_column: str = "") -> Table:
         f"{file} needs a header row such as path,label,domain, or an image and its label on each "
         f"line; it begins {first!r}"
     )
+
+
+def from_frame(frame: Any, file: Path) -> Table:
+    cells = frame.astype(object).where(frame.notna(), "").to_numpy()
+    records = [Record(number, list(map(str, row))) for number, row in enumerate(cells)]
+    return Table(file, list(map(str, frame.columns)), records, unit="row")
 
 
 def _check_rows(file: Path, count: int) -> None:

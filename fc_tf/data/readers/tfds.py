@@ -1,12 +1,11 @@
 """TensorFlow Datasets: each named data set, or prepared folder, is a domain."""
 
 import io
-import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,89 +15,17 @@ from numpy.typing import NDArray
 
 from fc_tf.data.config import DataConfig
 from fc_tf.data.images.decoder import ImageInput
-from fc_tf.data.readers.domain import Domain, Domains, Example
+from fc_tf.data.readers.domain import Domain, Domains, Row
 from fc_tf.data.readers.names import SPLITS
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.isolation import load_tensorflow
 
+ONLY_NUMBERED = (
+    "only numbers its classes, so they match any other set's of the same numbers; "
+    "if they are not digits, name them with `class_names`, or give `heads=per_domain`"
+)
 _INFO = "dataset_info.json"
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
-
-
-@dataclass
-class TfdsDomain(Domain):
-    builder: Any
-    image_key: str
-    label_key: str
-    names: list[str]
-    corrected: bool = True
-    """False for the first release's reading, which gave every image to Pillow as it was stored."""
-
-    def classes(self) -> set[str]:
-        return set(self.names)
-
-    def examples(self) -> list[Example]:
-        return [
-            Example(f"{self.name}[{split}][{index}]", self.names[label], role)
-            for split, role in self._splits().items()
-            for index, label in enumerate(self._column(split, self.label_key))
-        ]
-
-    def images(self) -> Iterator[ImageInput]:
-        for split in self._splits():
-            yield from self._images(split)
-
-    def rename(self, names: Mapping[str, str]) -> None:
-        self.names = [names[name] for name in self.names]
-        self.notes.clear()
-
-    def training_sample(self, most: int) -> list[ImageInput]:
-        if self.builder.info.features[self.image_key].np_dtype == np.uint8:
-            return []
-        splits = (split for split, role in self._splits().items() if role == "train")
-        return list(itertools.islice(itertools.chain(*map(self._images, splits)), most))
-
-    def as_released(self) -> "TfdsDomain":
-        return replace(self, corrected=False)
-
-    def files(self) -> list[str]:
-        self._splits()
-        return sorted(map(str, Path(self.builder.data_dir).iterdir()))
-
-    def _splits(self) -> dict[str, str]:
-        """Splits such as `extra` are used only where there is no train, val or test."""
-        _prepare(self.builder)
-        names = sorted(self.builder.info.splits)
-        usual = {name: SPLITS[name.lower()] for name in names if name.lower() in SPLITS}
-        return usual or dict.fromkeys(names, "train")
-
-    def _images(self, split: str) -> Iterator[ImageInput]:
-        """Ordinary 8-bit images stay encoded, so that they are read exactly as their files are."""
-        feature = self.builder.info.features[self.image_key]
-        is_ordinary = type(feature) is _library().features.Image and feature.np_dtype == np.uint8
-        is_transposed = self.builder.name == "emnist"
-        for stored in self._column(split, self.image_key):
-            if not self.corrected or (is_ordinary and not is_transposed):
-                yield io.BytesIO(stored)
-            else:
-                samples = feature.decode_example(stored).numpy()
-                yield samples.swapaxes(0, 1) if is_transposed else samples
-
-    def _column(self, split: str, key: str) -> Iterator[Any]:
-        """One feature of the labelled records. Images are still encoded."""
-        import tensorflow as tf
-
-        decode = _library().decode
-        wanted = {self.image_key, self.label_key}
-        decoders = decode.PartialDecoding(wanted, decoders={self.image_key: decode.SkipDecoding()})
-        try:
-            records = self.builder.as_dataset(split=split, decoders=decoders, batch_size=64)
-            for batch in records.as_numpy_iterator():
-                yield from batch[key][batch[self.label_key] >= 0]
-        except (tf.errors.OpError, NotImplementedError, ValueError) as error:
-            raise UserError(
-                f"cannot read {self.origin}: {_first_line(error)}; prepare it again as TFRecord"
-            ) from None
 
 
 def find(config: DataConfig) -> Domains:
@@ -137,20 +64,72 @@ def prepared_folders(root: Path) -> dict[str, Path]:
     return found
 
 
-def open_domain(name: str, dataset: str | Path) -> TfdsDomain:
-    builder = _builder(dataset)
-    image_key = _feature(builder, _library().features.Image)
-    label_key = _feature(builder, _library().features.ClassLabel)
-    if _are_numbered(builder.info.features[label_key].names):
-        _prepare(builder)  # Some learn their names from the download.
-    names = list(builder.info.features[label_key].names)
-    domain = TfdsDomain(name, str(builder.data_dir), builder, image_key, label_key, names)
-    if _are_numbered(names):
-        domain.notes.append(
-            f"{name} only numbers its classes, so they match any other set's of the same numbers; "
-            "if they are not digits, name them with `class_names`, or give `heads=per_domain`"
-        )
+def open_domain(
+    name: str, dataset: str | Path, class_name: Callable[[int, str], str] = lambda _, own: own
+) -> Domain:
+    """`class_name` names a class, from its number and TFDS's name for it."""
+    builder, features = _builder(dataset), _library().features
+    records = _Records(
+        builder, _feature(builder, features.Image), _feature(builder, features.ClassLabel)
+    )
+    _prepare(builder)
+    own_names = builder.info.features[records.label_key].names
+    names = [class_name(number, own) for number, own in enumerate(own_names)]
+    rows = [
+        Row(f"{name}[{split}][{index}]", names[label], name, role)
+        for split, role in records.splits.items()
+        for index, label in enumerate(records.column(split, records.label_key))
+    ]
+    files = sorted(map(str, Path(builder.data_dir).iterdir()))
+    domain = Domain(name, str(builder.data_dir), rows, stream=records.images, stream_files=files)
+    # TFDS makes up such names for a data set that gives none.
+    if names == [str(number) for number in range(len(names))]:
+        domain.notes.append(f"{name} {ONLY_NUMBERED}")
     return domain
+
+
+@dataclass(frozen=True)
+class _Records:
+    builder: Any
+    image_key: str
+    label_key: str
+
+    @property
+    def splits(self) -> dict[str, str]:
+        """Splits such as `extra` are used only where there is no train, val or test."""
+        names = sorted(self.builder.info.splits)
+        usual = {name: SPLITS[name.lower()] for name in names if name.lower() in SPLITS}
+        return usual or dict.fromkeys(names, "train")
+
+    def images(self) -> Iterator[ImageInput]:
+        """Ordinary 8-bit images stay encoded, so that they are read exactly as their files are."""
+        feature = self.builder.info.features[self.image_key]
+        is_ordinary = type(feature) is _library().features.Image and feature.np_dtype == np.uint8
+        is_transposed = self.builder.name == "emnist"
+        for split in self.splits:
+            for stored in self.column(split, self.image_key):
+                if is_ordinary and not is_transposed:
+                    yield io.BytesIO(stored)
+                else:
+                    samples = feature.decode_example(stored).numpy()
+                    yield samples.swapaxes(0, 1) if is_transposed else samples
+
+    def column(self, split: str, key: str) -> Iterator[Any]:
+        """One feature of the labelled records. Images are still encoded."""
+        import tensorflow as tf
+
+        decode = _library().decode
+        wanted = {self.image_key, self.label_key}
+        decoders = decode.PartialDecoding(wanted, decoders={self.image_key: decode.SkipDecoding()})
+        try:
+            records = self.builder.as_dataset(split=split, decoders=decoders, batch_size=64)
+            for batch in records.as_numpy_iterator():
+                yield from batch[key][batch[self.label_key] >= 0]
+        except (tf.errors.OpError, NotImplementedError, ValueError) as error:
+            raise UserError(
+                f"cannot read {self.builder.data_dir}: {_first_line(error)}; "
+                "prepare it again as TFRecord"
+            ) from None
 
 
 def mnist_digits(config: DataConfig) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
@@ -196,11 +175,6 @@ def _prepare(builder: Any) -> None:
             f"TFDS could not download {builder.name}: {_first_line(error)}; prepare it where "
             f"there is a network, and copy it to {builder.data_dir}"
         ) from None
-
-
-def _are_numbered(names: list[str] | None) -> bool:
-    """TFDS makes up such names for a data set that gives none."""
-    return all(name == str(number) for number, name in enumerate(names or ()))
 
 
 def _feature(builder: Any, kind: type) -> str:
