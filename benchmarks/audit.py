@@ -17,7 +17,7 @@ from scipy.ndimage import gaussian_filter
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from fc_tf.data.audit.copies import THUMBNAIL_SHAPE, find_copies, thumbnail
+from fc_tf.data.images.copies import THUMBNAIL_SHAPE, find_copies, thumbnail
 from fc_tf.data.images.decoder import Pixels, decode
 from fc_tf.data.images.preprocess import spread
 from fc_tf.data.readers.walk import find_images
@@ -27,7 +27,7 @@ COPIES = 500
 
 def count_found(originals: Pixels, copies: Pixels, positions: list[int]) -> int:
     together = np.concatenate([originals, copies])
-    groups = find_copies(np.arange(len(together), dtype=np.uint64), together)
+    groups = find_copies(np.arange(len(together), dtype=np.uint64), together).sets()
     group_of = {row: number for number, group in enumerate(groups) for row in group}
     pairs = enumerate(positions, len(originals))
     return sum(group_of.get(copy, -1) == group_of.get(original) for copy, original in pairs)

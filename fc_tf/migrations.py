@@ -13,9 +13,39 @@ from typing import Any
 
 import numpy as np
 
+from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.utils.errors import UserError
 
 log = logging.getLogger(__name__)
+
+# How images are read
+
+
+def first_release_preprocess(size: int) -> Preprocess:
+    """0.1.0 stored nothing but the size, and read with Pillow alone."""
+    suffixes = (
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
+        *(".avif", ".ppm", ".pgm", ".heic", ".heif"),
+    )
+    return Preprocess(
+        size,
+        obey_tags=False,
+        keep_contrast=False,
+        apply_profiles=False,
+        reduce_jpegs=False,
+        suffixes=suffixes,
+    )
+
+
+def stored_preprocess(content: Mapping[str, Any]) -> Preprocess:
+    """0.2.0 stored the size, the window, and `corrected`: false for what 0.1.0 had begun."""
+    if "corrected" not in content:
+        return Preprocess.from_json(content)
+    if not content["corrected"]:
+        return first_release_preprocess(int(content["size"]))
+    former = Preprocess(int(content["size"]), obey_tags=False).to_json()
+    return Preprocess.from_json(former | {"window": content["window"]})
+
 
 # Models and pickles
 

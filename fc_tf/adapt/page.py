@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fc_tf.data.images.decoder import ImageInput
-from fc_tf.data.images.pictures import pictures
 from fc_tf.model.familiarity import THRESHOLD
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
@@ -56,7 +55,7 @@ def render(model: Model, shown: Shown) -> str:
                 "after": shown.after[row],
             }
             for row, image, address in zip(
-                rows, images, pictures(images, model.preprocess.window), strict=True
+                rows, images, model.preprocess.pictures(images), strict=True
             )
         ]
 

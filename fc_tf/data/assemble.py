@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from os.path import exists
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from fc_tf.data.config import DataConfig
 from fc_tf.data.decoded import Decoded, Survey
 from fc_tf.data.images.decoder import ImageInput
 from fc_tf.data.images.preprocess import WINDOW_SAMPLE, Preprocess, spread
-from fc_tf.data.images.released import was_found
 from fc_tf.data.readers.domain import EVERY_SPLIT, Domain
 from fc_tf.data.splits import hold_out, subsample
 from fc_tf.utils.errors import UserError
@@ -53,8 +51,8 @@ def assemble(
 
 def _fitted(size: int, sources: Sequence[Domain]) -> Preprocess:
     each = max(WINDOW_SAMPLE // max(len(sources), 1), 1)
-    sample = [image for domain in sources for image in _training_sample(domain, each)]
-    return Preprocess(size).fitted_to(sample)
+    sample = [(image, one.name) for one in sources for image in _training_sample(one, each)]
+    return Preprocess(size).fitted_to([image for image, _ in sample], [name for _, name in sample])
 
 
 def _training_sample(domain: Domain, most: int) -> list[ImageInput]:
@@ -65,14 +63,8 @@ def _training_sample(domain: Domain, most: int) -> list[ImageInput]:
     return list(islice(training, most)) if domain.stream else spread(list(training), most)
 
 
-def _as_released(domain: Domain) -> Domain:
-    """With the images that the first release found."""
-    paths = {str(row.image): row for row in domain.rows}
-    return replace(domain, rows=[r for p, r in paths.items() if not exists(p) or was_found(p)])
-
-
 def _open(config: DataConfig, domain: Domain, preprocess: Preprocess) -> tuple[Decoded, Store]:
-    domain = domain if preprocess.corrected else _as_released(domain)
+    domain = replace(domain, rows=[row for row in domain.rows if preprocess.finds(str(row.image))])
     examples = domain.rows
     store = open_store(domain, len(examples), preprocess, config.cache_root)
     decoded = Decoded(domain, examples, store.findings)

@@ -13,18 +13,18 @@ import filelock
 import numpy as np
 from numpy.typing import NDArray
 
-from fc_tf.data.audit.copies import SIDE, THUMBNAIL_SHAPE, thumbnail
 from fc_tf.data.fingerprint import digest
+from fc_tf.data.images.copies import SIDE, THUMBNAIL_SHAPE, thumbnail
 from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage, read_all
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.images.squash import squash
+from fc_tf.data.images.resize import resize
 from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.atomic import replacing
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import write_json
 from fc_tf.utils.progress import progress_bar
 
-FORMAT = 2
+FORMAT = 3
 """Part of every key, so raise it when decoding or resizing changes."""
 _RELEASED_FORMAT = 1
 
@@ -64,8 +64,9 @@ def open_store(domain: Domain, count: int, preprocess: Preprocess, cache_root: P
     if domain.is_generated:
         return _generate(domain, size)
     # Runs with other sources have other windows, and must not replace each other's arrays.
-    window = [repr(preprocess.window)] if preprocess.window else []
-    version = FORMAT if preprocess.corrected else _RELEASED_FORMAT
+    is_plain = preprocess == Preprocess(size) or not preprocess.keep_contrast
+    window = [] if is_plain else [repr(preprocess)]
+    version = FORMAT if preprocess.keep_contrast else _RELEASED_FORMAT
     key = _hash(chain([f"{version} {size} {count}"], window, map(_status, domain.files())))
     folder = cache_root / "images" / f"{_hash([domain.origin, *window])}-{size}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -86,9 +87,7 @@ def _generate(domain: Domain, size: int) -> Store:
     pixels = np.asarray(domain.images())
     findings = _known_by_digests(pixels)
     if pixels.shape[1:3] != (size, size):
-        from fc_tf.data.images.resize import resize
-
-        pixels = resize(pixels, size).numpy()
+        pixels = np.stack([resize(image, size) for image in pixels])
     return Store(pixels, findings, f"{domain.origin}-{size}")
 
 
@@ -103,6 +102,8 @@ def _read(folder: Path, key: str) -> Store:
     broken = {int(position): reason for position, reason in content["broken"].items()}
     thumbnails = np.load(folder / f"{key}.thumbnails", mmap_mode="r")
     pixels = np.load(folder / f"{key}.npy", mmap_mode="r")
+    if thumbnails.shape[1:] != THUMBNAIL_SHAPE:
+        raise ValueError("the thumbnails are of another size")
     return Store(pixels, Findings(digests, thumbnails, broken), key)
 
 
@@ -132,7 +133,7 @@ def _write(domain: Domain, count: int, preprocess: Preprocess, stem: Path) -> No
             domain,
             count,
             preprocess,
-            lambda pixels: squash(pixels, preprocess.size),
+            lambda pixels: resize(pixels, preprocess.size),
             lambda row: file.write((black if row is None else row).tobytes()),
         )
     with replacing(stem.with_suffix(".thumbnails")) as scratch, scratch.open("wb") as file:

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from fc_tf.data.images import graph
 from fc_tf.data.images.decoder import Pixels
-from fc_tf.data.images.resize import resize
 from fc_tf.model.model import Model
 from fc_tf.utils.atomic import is_full_disk
 from fc_tf.utils.errors import RunFailed
@@ -34,7 +33,7 @@ def traced(model: Model) -> tuple[tf.Module, dict[str, Any]]:
 
     @tf.function(input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8)], autograph=False)
     def serving_default(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return respond(resize(images, size))
+        return respond(graph.resize(images, size))
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def serve_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from fc_tf.data.audit.checks import name_at
-from fc_tf.data.images.pictures import pictures
 from fc_tf.data.labelled import Row
 from fc_tf.fitting.sample import Sample
 from fc_tf.fitting.scored import Scored
@@ -80,7 +79,7 @@ def _confusion(answers: Answers, classes: Sequence[Any]) -> dict[str, Any]:
 
 def _gallery(answers: Answers, rows: Sequence[Row], model: Model) -> list[dict[str, Any]]:
     some, classes = answers[:_PICTURES], model.classes
-    addresses = pictures([rows[i].image for i in some.positions], model.preprocess.window)
+    addresses = model.preprocess.pictures([rows[i].image for i in some.positions])
     return [
         {
             "address": address,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import fc_tf
+from fc_tf import migrations
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.data.fingerprint import Fingerprint
 from fc_tf.data.images.preprocess import Preprocess
@@ -99,7 +100,7 @@ def read_card(export: Path) -> tuple[Card, Preprocess]:
     with reading_json(export / CARD, FORMAT) as content:
         size, classes = int(content["image_size"]), tuple(content["classes"])
         if content.keys() <= {"format", "image_size", "classes"}:
-            return Card(classes, version="0.1.0"), Preprocess.released(size)
+            return Card(classes, version="0.1.0"), migrations.first_release_preprocess(size)
         domains = (TrainingDomain(d["name"], Fingerprint.from_json(d)) for d in content["domains"])
         card = Card(
             tuple(content["labels"]),
@@ -110,7 +111,7 @@ def read_card(export: Path) -> tuple[Card, Preprocess]:
             content["extractor"],
             content["version"],
         )
-        return card, Preprocess.from_json(content["preprocess"])
+        return card, migrations.stored_preprocess(content["preprocess"])
 
 
 def is_export(path: Path) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fc_tf.data.images.copies import thumbnail
 from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage
 from fc_tf.data.images.preprocess import Prepared, Preprocess
 from fc_tf.model.feature_cache import Floats
@@ -39,7 +40,8 @@ def embed_chunks(
     """Unreadable images are named in a warning. The next chunk is decoded meanwhile."""
     outcomes = preprocess.prepare(images)
     size = int(np.clip(_CHUNK_PIXELS // preprocess.size**2, 1, _MAX_IMAGES))
-    black = Prepared(np.zeros((preprocess.size, preprocess.size, 3), np.uint8), 0)
+    blank = np.zeros((preprocess.size, preprocess.size, 3), np.uint8)
+    black = Prepared(blank, 0, thumbnail(blank))
     with (
         ThreadPoolExecutor(1) as decoder,
         progress_bar(None, "embedding", len(images), unit=" images") as progress,

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from fc_tf.data.images.resize import resize
+from fc_tf.data.images.graph import resize
 from fc_tf.model.extractor import PretrainedExtractor
 from fc_tf.model.forward import Forward, Traced, in_turn, variables_of
 from fc_tf.model.views import central, middle_block

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fc_tf.data.images.decoder import Pixels
-from fc_tf.data.images.squash import squash
+from fc_tf.data.images.resize import resize
 from fc_tf.model.feature_cache import FeatureCache, Floats
 from fc_tf.model.head import unit
 
@@ -56,7 +56,7 @@ class Reader:
         """It is large, so only that of images which will be trained on is kept."""
 
         def compute(rows: Pixels) -> Floats:
-            return self.lower(np.stack([squash(row, self.size) for row in rows]))
+            return self.lower(np.stack([resize(row, self.size) for row in rows]))
 
         return cache.through(self.name and f"{self.name}/prefix", compute, images, keep)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fc_tf import migrations
 from fc_tf.data.benchmark import Benchmark, Source
 from fc_tf.data.fingerprint import Fingerprint
 from fc_tf.data.images.preprocess import Preprocess
@@ -68,7 +69,7 @@ class Provenance:
                 [Fingerprint.from_json(one) for one in content["inherited"]],
                 dict(content["order"]),
                 dict(content["files"]),
-                Preprocess.from_json(preprocess) if preprocess else None,
+                migrations.stored_preprocess(preprocess) if preprocess else None,
                 content["drawn_by_seed"],
                 {key: content["machine"][key] for key in ("device", "precision")},
             )
@@ -90,7 +91,7 @@ class Provenance:
     @property
     def read_domains(self) -> Fingerprints:
         """Those that any other run on the same files would fingerprint alike."""
-        as_released = self.preprocess and not self.preprocess.corrected
+        as_released = self.preprocess and not self.preprocess.keep_contrast
         return {} if self.drawn_by_seed or as_released else self.sources | self.targets
 
     @property

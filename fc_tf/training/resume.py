@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from fc_tf import migrations
 from fc_tf.data.benchmark import Benchmark
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.plan import plan_benchmark
@@ -25,7 +26,7 @@ def stored_preprocess(config: RunConfig, folder: RunFolder) -> Preprocess | None
     if not folder.checkpoint("latest").exists() and not folder.result.exists():
         return None
     stored = Provenance.read(folder)
-    return stored.preprocess if stored else Preprocess.released(config.image_size)
+    return stored.preprocess if stored else migrations.first_release_preprocess(config.image_size)
 
 
 def with_first_precision(config: RunConfig, folder: RunFolder) -> RunConfig:

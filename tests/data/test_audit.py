@@ -7,7 +7,7 @@ from image_files import scene
 from PIL import Image
 
 from fc_tf.cli import execute
-from fc_tf.data.audit import copies
+from fc_tf.data.images import copies
 from fc_tf.data.plan import plan_benchmark
 
 
@@ -86,13 +86,13 @@ def test_the_sheet_has_a_row_an_image_and_the_page_keeps_names_as_text(root, tmp
 
 def test_copies_are_found_among_many_without_comparing_all_pairs(monkeypatch):
     rng = np.random.default_rng(0)
-    originals = rng.integers(20, 236, (5000, 4, 4, 3)).repeat(4, axis=1).repeat(4, axis=2)
+    originals = rng.integers(20, 236, (5000, 4, 4, 3)).repeat(8, axis=1).repeat(8, axis=2)
     altered = originals[:50] + rng.integers(-3, 4, originals[:50].shape)
     compared, compare = [], copies._are_copies
     monkeypatch.setattr(
         copies, "_are_copies", lambda one, other: compared.append(len(one)) or compare(one, other)
     )
     thumbnails = np.concatenate([originals, altered]).astype(np.uint8)
-    groups = copies.find_copies(np.arange(5050, dtype=np.uint64), thumbnails)
+    groups = copies.find_copies(np.arange(5050, dtype=np.uint64), thumbnails).sets()
     assert [group.tolist() for group in groups] == [[index, 5000 + index] for index in range(50)]
     assert sum(compared) < 5000

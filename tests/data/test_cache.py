@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from fc_tf.data import cache
-from fc_tf.data.images import decoder as images
-from fc_tf.data.images import formats, preprocess
+from fc_tf.data.images import formats
+from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.plan import load_targets, plan_benchmark
 from fc_tf.utils.errors import RunFailed
 
@@ -14,8 +14,8 @@ from fc_tf.utils.errors import RunFailed
 @pytest.fixture
 def decoded(monkeypatch):
     """Every file that gets decoded."""
-    files, read = [], images.read
-    monkeypatch.setattr(preprocess, "read", lambda file, *a: files.append(file) or read(file, *a))
+    files, read = [], Preprocess.read
+    monkeypatch.setattr(Preprocess, "read", lambda own, file: files.append(file) or read(own, file))
     return files
 
 
@@ -61,19 +61,19 @@ def test_an_interrupted_build_leaves_nothing(tmp_path, tree, configure, monkeypa
     def interrupt(pixels, size):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cache, "squash", interrupt)
+    monkeypatch.setattr(cache, "resize", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load_targets(configure(tree("a/x")))
     assert not list((tmp_path / "cache").rglob("*.npy"))
 
 
 def test_running_out_of_memory_marks_no_image_as_broken(tmp_path, tree, configure, monkeypatch):
-    def exhaust(stream):
+    def exhaust(*arguments):
         raise MemoryError
 
     config = configure(tree("a/x"))
     with monkeypatch.context() as short, pytest.raises(RunFailed, match="out of memory"):
-        short.setattr(formats, "open_image", exhaust)
+        short.setattr(formats, "open_frame", exhaust)
         load_targets(config)
     assert len(load_targets(config)[0].test) == 4
 

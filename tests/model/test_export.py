@@ -11,7 +11,7 @@ from PIL import Image
 
 import fc_tf
 from fc_tf.backbones.base import Predictor
-from fc_tf.data.images.resize import resize
+from fc_tf.data.images.graph import resize
 from fc_tf.export import savedmodel
 from fc_tf.training.trained import as_model
 from fc_tf.utils.errors import RunFailed, UserError

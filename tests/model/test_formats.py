@@ -14,7 +14,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import fc_tf
 from fc_tf.cli import execute
-from fc_tf.data.images.squash import squash
+from fc_tf.data.images.resize import resize
 from fc_tf.export.serving import WARM_UP
 
 RELEASE = Path(__file__).parents[1] / "release" / "b6d6c11"
@@ -35,7 +35,7 @@ def by_litert(path, model):
     interpreter.allocate_tensors()
     assert not any("Flex" in op["op_name"] for op in interpreter._get_ops_details())
     assert interpreter.get_output_details()[0]["name"] == "probabilities"
-    pixels = squash(PHOTO, model.preprocess.size)[None]
+    pixels = resize(PHOTO, model.preprocess.size)[None]
     return interpreter.get_signature_runner()(images=pixels)["probabilities"]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fc_tf.data.audit.copies import are_blank, find_copies
+from fc_tf.data.images.copies import are_blank, find_copies
 from fc_tf.data.images.decoder import Pixels
 from fc_tf.data.readers.domain import EVERY_SPLIT, Row
 from fc_tf.utils.text import counted, printable, some
@@ -83,7 +83,7 @@ def _copies(
 ) -> Iterator[Problem]:
     pairs_by_overlap: dict[_Overlap, list[tuple[int, int]]] = defaultdict(list)
     repeated = []
-    for group in find_copies(digests, thumbnails):
+    for group in find_copies(digests, thumbnails).sets():
         members: dict[tuple[str, str, str], list[int]] = defaultdict(list)
         for position in group.tolist():
             row = rows[position]

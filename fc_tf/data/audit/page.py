@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fc_tf.data.audit.inventory import COUNTS_HEADER, Inventory
 from fc_tf.data.decoded import Survey
-from fc_tf.data.images.pictures import pictures
+from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.utils.pages import render
 
 _SIDE = 96
@@ -62,4 +62,4 @@ def _pictures(survey: Survey, wanted: Collection[int]) -> dict[int, str]:
         if row not in decoded.findings.broken
     )
     images = {position: image for position, image in enumerate(readable) if position in wanted}
-    return dict(zip(images, pictures(images.values(), side=_SIDE), strict=True))
+    return dict(zip(images, Preprocess(_SIDE).pictures(images.values(), _SIDE), strict=True))

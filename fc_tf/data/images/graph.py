@@ -1,19 +1,18 @@
 """`Preprocess` as TensorFlow operations, for exports that take encoded images.
 
-It gives the pixels of `decoder.read` for JPEG and PNG files with no colour profile.
+It gives the pixels of `Preprocess.prepare` for JPEG and PNG files with no colour profile.
 """
 
 import functools
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
-from fc_tf.data.images import graph_headers as headers
 from fc_tf.data.images.decoder import LARGE_JPEG
-from fc_tf.data.images.formats import MAX_SIDE
-from fc_tf.data.images.intensity import DIM, NARROW, OUTLIERS, Window
+from fc_tf.data.images.formats import MAX_SIDE, ORIENTATION
+from fc_tf.data.images.intensity import DIM, MAX_CLIPPED, NARROW, OUTLIERS, Window
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.images.resize import resize
 
 OK, UNREADABLE, TOO_LARGE = "ok", "unreadable", "too_large"
 MAX_PIXELS = 25_000_000
@@ -22,11 +21,23 @@ MAX_JPEG_PIXELS = 120_000_000
 
 _RATIOS = (1, 2, 4, 8)
 _LEVELS = 2**16
+_PNG_START = b"\x89PNG"
+_EXIF_START = b"Exif\0\0"
+_APP1, _START_OF_SCAN = 0xFFE1, 0xFFDA
+_ENTRY_BYTES = 12
+_MAX_SEGMENTS = 1000
+
+
+def resize(images: tf.Tensor, size: int) -> tf.Tensor:
+    """uint8 images, one or a batch, to a square of uint8."""
+    resized = tf.image.resize(images, (size, size), antialias=True)
+    return tf.saturate_cast(tf.round(resized), tf.uint8)
 
 
 def prepare(image_bytes: tf.Tensor, preprocess: Preprocess) -> tuple[tf.Tensor, tf.Tensor]:
     """From files, [N]: uint8 [N, size, size, 3], and a status for each. A bad one is black."""
     size = preprocess.size
+    never_fits = (preprocess.frame or 1) > 1 or max(preprocess.bands, default=0) > 4
 
     def refused(status: str) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.zeros([size, size, 3], tf.uint8), tf.constant(status)
@@ -34,20 +45,21 @@ def prepare(image_bytes: tf.Tensor, preprocess: Preprocess) -> tuple[tf.Tensor, 
     def decoded(file: tf.Tensor, sides: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         pixels = tf.cond(
             tf.io.is_jpeg(file),
-            lambda: _jpeg(file, sides, preprocess),
+            lambda: _chosen_bands(_jpeg(file, sides, preprocess), preprocess),
             lambda: _png(file, preprocess),
         )
         return tf.cond(
             tf.size(pixels) > 0,
-            lambda: (resize(_upright(pixels, headers.orientation(file)), size), tf.constant(OK)),
+            lambda: (resize(_upright(pixels, _orientation(file)), size), tf.constant(OK)),
             lambda: refused(UNREADABLE),
         )
 
     def prepared(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         is_jpeg = tf.io.is_jpeg(file)
-        sides = tf.cond(is_jpeg, lambda: _jpeg_sides(file), lambda: headers.png_sides(file))
-        most = tf.where(is_jpeg & preprocess.corrected, MAX_JPEG_PIXELS, MAX_PIXELS)
-        is_empty = tf.reduce_min(sides) == 0
+        sides = tf.cond(is_jpeg, lambda: _jpeg_sides(file), lambda: _png_sides(file))
+        most = tf.where(is_jpeg & preprocess.reduce_jpegs, MAX_JPEG_PIXELS, MAX_PIXELS)
+        has_bands = (max(preprocess.bands, default=0) <= 3) | (~is_jpeg & _png_has_opacity(file))
+        is_empty = (tf.reduce_min(sides) == 0) | ~has_bands | never_fits
         is_too_large = tf.reduce_max(sides) > MAX_SIDE
         is_too_large |= tf.reduce_prod(sides) > tf.cast(most, tf.int64)
         return tf.switch_case(
@@ -87,7 +99,7 @@ def _jpeg(file: tf.Tensor, sides: tf.Tensor, preprocess: Preprocess) -> tf.Tenso
         nothing = tf.zeros([0, 0, 3], tf.uint8)
         return _attempt(functools.partial(tf.io.decode_jpeg, **options), file, nothing)
 
-    is_reduced = (tf.reduce_prod(sides) > LARGE_JPEG) & preprocess.corrected
+    is_reduced = (tf.reduce_prod(sides) > LARGE_JPEG) & preprocess.reduce_jpegs
     fits = tf.reduce_min(sides) // preprocess.size >= _RATIOS[1:]
     return tf.switch_case(
         tf.math.count_nonzero(fits & is_reduced, dtype=tf.int32),
@@ -101,8 +113,8 @@ def _png(file: tf.Tensor, preprocess: Preprocess) -> tf.Tensor:
     def decode(dtype: tf.DType) -> tf.Tensor:
         read = functools.partial(tf.io.decode_png, channels=4, dtype=dtype)
         rgba = _attempt(read, file, tf.zeros([0, 0, 4], dtype))
-        rgb = rgba[..., :3]
-        pixels = rgb if dtype == tf.uint8 else _from_16_bits(rgb, preprocess.window)
+        rgb = _chosen_bands(rgba, preprocess)
+        pixels = rgb if dtype == tf.uint8 else from_16_bits(rgb, preprocess.window)
 
         def on_white() -> tf.Tensor:
             opacity = tf.cast(rgba[..., 3:], tf.float32) / dtype.max
@@ -110,27 +122,46 @@ def _png(file: tf.Tensor, preprocess: Preprocess) -> tf.Tensor:
             return tf.cast(tf.round(blended), tf.uint8)
 
         # To a PNG of under 8 bits that has no opacity, TensorFlow gives one of next to 0.
-        return tf.cond(headers.png_has_opacity(file), on_white, lambda: pixels)
+        is_blended = _png_has_opacity(file) & (not preprocess.bands)
+        return tf.cond(is_blended, on_white, lambda: pixels)
 
-    is_deep = (headers.png_bits(file) == 16) & preprocess.corrected
+    is_deep = (_png_bits(file) == 16) & preprocess.keep_contrast
     return tf.cond(is_deep, lambda: decode(tf.uint16), lambda: decode(tf.uint8))
 
 
-def _from_16_bits(samples: tf.Tensor, window: Window | None) -> tf.Tensor:
-    """As `intensity.to_8_bits`."""
-    if window and not window.floats:
-        return _stretch(samples, window.low, window.high)
+def _chosen_bands(samples: tf.Tensor, preprocess: Preprocess) -> tf.Tensor:
+    if not preprocess.bands:
+        return samples[..., :3]
+    positions = np.broadcast_to(preprocess.bands, 3) - 1
+    # A file that lacks a band never gets here, but its branch must still be valid.
+    return tf.gather(samples, np.minimum(positions, samples.shape[-1] - 1), axis=-1)
+
+
+def from_16_bits(samples: tf.Tensor, window: Window | None) -> tf.Tensor:
+    """One image's uint16 samples as uint8, by the rules of `intensity`."""
     low, high = _levels(samples)
-    uses_little = (high - low < NARROW * _LEVELS) | (high < DIM * _LEVELS)
-    return tf.cond(
-        (low < high) & uses_little,
-        lambda: _stretch(samples, low, high),
-        lambda: tf.cast(tf.bitwise.right_shift(samples, 8), tf.uint8),
-    )
+
+    def on_its_own() -> tf.Tensor:
+        uses_little = (high - low < NARROW * _LEVELS) | (high < DIM * _LEVELS)
+        return tf.cond(
+            (low < high) & uses_little,
+            lambda: _stretch(samples, low, high),
+            lambda: tf.cast(tf.bitwise.right_shift(samples, 8), tf.uint8),
+        )
+
+    if not window or window.floats:
+        return on_its_own()
+    values = tf.cast(samples, tf.float32)
+    outside = tf.math.count_nonzero((values < window.near[0]) | (values > window.near[1]))
+    clips = tf.cast(outside, tf.float64) > MAX_CLIPPED * tf.cast(tf.size(values), tf.float64)
+    lowest, highest = window.widened(1)
+    suits = ~(clips & ((low < lowest) | (high > highest)))
+    suits &= tf.reduce_max(values) >= (window.min_peak or 0)
+    return tf.cond(suits, lambda: _stretch(samples, window.low, window.high), on_its_own)
 
 
 def _levels(samples: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """As `Deep.levels`."""
+    """As `intensity.own_levels`."""
     counts = tf.math.bincount(tf.cast(tf.reshape(samples, [-1]), tf.int32), minlength=_LEVELS)
     last, skipped = tf.size(samples) - 1, tf.size(samples) // OUTLIERS
     ranked = tf.searchsorted(tf.cumsum(counts), [0, skipped, last - skipped, last], side="right")
@@ -156,3 +187,85 @@ def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     turned = tf.transpose(pixels, tf.where(is_among(5, 6, 7, 8), [1, 0, 2], [0, 1, 2]))
     flipped = tf.boolean_mask([0, 1], [is_among(3, 4, 7, 8), is_among(2, 3, 6, 7)])
     return tf.ensure_shape(tf.reverse(turned, flipped), [None, None, 3])
+
+
+# TensorFlow has no operation that reads a PNG's header, or EXIF.
+
+
+def _png_sides(file: tf.Tensor) -> tf.Tensor:
+    """int64 [2]; zeros if it is no PNG."""
+    is_png = _has(file, 0, _PNG_START) & _has(file, 12, b"IHDR")
+    return _number(file, [16, 20], 4) * tf.cast(is_png, tf.int64)
+
+
+def _png_bits(file: tf.Tensor) -> tf.Tensor:
+    return _number(file, 24, 1)
+
+
+def _png_has_opacity(file: tf.Tensor) -> tf.Tensor:
+    has_channel = _number(file, 25, 1) >= 4
+    before_pixels = _split(file, b"IDAT")[0]
+    return has_channel | (tf.size(_split(before_pixels, b"tRNS")) > 1)
+
+
+def _orientation(file: tf.Tensor) -> tf.Tensor:
+    """EXIF's number for it, or 0."""
+    exif = tf.cond(tf.io.is_jpeg(file), lambda: _jpeg_exif(file), lambda: _png_exif(file))
+    is_little = _has(exif, 0, b"II*\0")
+    directory = _number(exif, 4, 4, is_little)
+    entries = directory + 2 + _ENTRY_BYTES * tf.range(_number(exif, directory, 2, is_little))
+    # It should be of 2 bytes, TIFF's type 3, but some cameras write 1 or 4.
+    kinds = _number(exif, entries + 2, 2, is_little)
+    last_byte = tf.gather(tf.constant([0, 0, 0, 1, 3], tf.int64), tf.minimum(kinds, 4))
+    values = _number(exif, entries + 8 + last_byte * tf.cast(~is_little, tf.int64), 1)
+    is_exif = is_little | _has(exif, 0, b"MM\0*")
+    is_wanted = is_exif & (_number(exif, entries, 2, is_little) == ORIENTATION)
+    return tf.concat([values[is_wanted], [0]], 0)[0]
+
+
+def _png_exif(file: tf.Tensor) -> tf.Tensor:
+    """If there is none, the file itself, which does not start as EXIF does."""
+    return _split(file, b"eXIf")[-1]
+
+
+def _jpeg_exif(file: tf.Tensor) -> tf.Tensor:
+    """Goes from segment to segment, as a picture embedded in one may have EXIF of its own."""
+
+    def is_exif(at: tf.Tensor) -> tf.Tensor:
+        return (_number(file, at, 2) == _APP1) & _has(file, at + 4, _EXIF_START)
+
+    def goes_on(at: tf.Tensor) -> tf.Tensor:
+        marker = _number(file, at, 2)
+        return (marker > 0xFF00) & (marker != _START_OF_SCAN) & ~is_exif(at)
+
+    (at,) = tf.while_loop(
+        goes_on,
+        lambda at: [at + 2 + _number(file, at + 2, 2)],
+        [tf.constant(2, tf.int64)],
+        maximum_iterations=_MAX_SEGMENTS,
+    )
+    return tf.where(is_exif(at), _part(file, at + 4 + len(_EXIF_START), 2**16), "")
+
+
+def _number(
+    file: tf.Tensor, at: tf.Tensor | int, width: int, is_little: tf.Tensor | bool = False
+) -> tf.Tensor:
+    """The unsigned integer at each offset. Past the file's end there are zeros."""
+    digits = tf.io.decode_raw(_part(file, at, width), tf.uint8, fixed_length=width)
+    places = 256 ** np.arange(width, dtype=np.int64)
+    weights = tf.where(is_little, places, places[::-1])
+    return tf.reduce_sum(tf.cast(digits, tf.int64) * weights, axis=-1)
+
+
+def _has(file: tf.Tensor, at: tf.Tensor | int, text: bytes) -> tf.Tensor:
+    return _part(file, at, len(text)) == text
+
+
+def _split(file: tf.Tensor, text: bytes) -> tf.Tensor:
+    """What comes before the text and, if it occurs, what comes after."""
+    return tf.raw_ops.StringSplitV2(input=[file], sep=text, maxsplit=1).values
+
+
+def _part(file: tf.Tensor, at: tf.Tensor | int, length: int) -> tf.Tensor:
+    start = tf.minimum(tf.cast(at, tf.int64), tf.cast(tf.strings.length(file), tf.int64))
+    return tf.strings.substr(file, start, tf.zeros_like(start) + length)

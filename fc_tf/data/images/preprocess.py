@@ -1,27 +1,31 @@
 """How a model's images become its pixels. It is saved with the model."""
 
-import logging
+import base64
+import io
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from statistics import mode
 from typing import Any, NamedTuple, TypeVar
 
-from fc_tf.data.audit.copies import thumbnail
+from PIL import Image
+
+from fc_tf.data.images.copies import thumbnail
 from fc_tf.data.images.decoder import (
+    Decoding,
     ImageInput,
     Picture,
     Pixels,
     UnreadableImage,
-    read,
+    name_of,
     read_all,
-    read_as_released,
-    read_deep,
 )
-from fc_tf.data.images.intensity import Window
-from fc_tf.data.images.squash import squash
-
-logger = logging.getLogger(__name__)
+from fc_tf.data.images.formats import sniff
+from fc_tf.data.images.intensity import Levels, Window, own_levels
+from fc_tf.data.images.resize import resize
+from fc_tf.utils.text import counted, some
 
 T = TypeVar("T")
 
@@ -33,75 +37,97 @@ class Prepared(NamedTuple):
     pixels: Pixels
     """uint8 [size, size, 3]"""
     digest: int
-    """Of the image's content, whatever the size or window: what a `Fingerprint` is made of."""
-
-    @property
-    def thumbnail(self) -> Pixels:
-        """All that the audit needs of the pixels."""
-        return thumbnail(self.pixels)
+    thumbnail: Pixels
+    """All that the search for copies needs of the pixels."""
+    doubts: tuple[str, ...] = ()
+    """For `doubt_warnings`."""
 
 
 @dataclass(frozen=True)
-class Preprocess:
+class Preprocess(Decoding):
     size: int
-    corrected: bool = True
-    """False for models and runs of the first release, which keep its reading of images."""
-    window: Window | None = None
-
-    @classmethod
-    def released(cls, size: int) -> "Preprocess":
-        """Under it, a `Split.key` is the one that the first release's checkpoints hold."""
-        return cls(size, corrected=False)
+    suffixes: tuple[str, ...] = field(default=(), kw_only=True)
+    """If any, a file with another is a run's image only if it is in an everyday format."""
 
     def read(self, image: ImageInput) -> Picture:
         """Not yet resized."""
-        return read(image, self.window, self.size) if self.corrected else read_as_released(image)
+        return self.decode(image, self.size)
 
     def prepare(self, images: Iterable[ImageInput]) -> Iterator[Prepared | UnreadableImage]:
         """One outcome for each image, in order."""
 
         def prepared(image: ImageInput) -> Prepared:
-            pixels, digest = self.read(image)
-            if self.window and (pixels.min() == 255 or pixels.max() == 0):
-                name = image if isinstance(image, str | os.PathLike) else "an image"
-                logger.warning(
-                    "%s comes out blank: the model learned from levels of %g to %g",
-                    *(name, self.window.low, self.window.high),
-                )
-            return Prepared(squash(pixels, self.size), digest)
+            pixels, digest, doubts = self.read(image)
+            return Prepared(resize(pixels, self.size), digest, thumbnail(pixels), doubts)
 
         return read_all(images, prepared)
 
-    def fitted_to(self, images: Sequence[ImageInput]) -> "Preprocess":
-        """With the intensity window of these training images, if any has more than 8 bits."""
-        if self.window or not self.corrected:
+    def pictures(self, images: Iterable[ImageInput], side: int = 128) -> list[str]:
+        """For each image, an address that holds its picture; an empty one if it is unreadable."""
+
+        def address(image: ImageInput) -> str:
+            small, encoded = Image.fromarray(self.decode(image, side).pixels), io.BytesIO()
+            small.thumbnail((side, side))
+            small.save(encoded, "JPEG", quality=80)
+            return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+
+        return [one if isinstance(one, str) else "" for one in read_all(images, address)]
+
+    def finds(self, path: str) -> bool:
+        """Whether a listed file counts as an image, readable or not."""
+        if not self.suffixes or path.lower().endswith(self.suffixes) or not os.path.exists(path):
+            return True
+        return sniff(path) not in ("", "DICOM", "HEIF", "JPEG2000")
+
+    def fitted_to(
+        self, images: Sequence[ImageInput], domains: Sequence[Hashable] | None = None
+    ) -> "Preprocess":
+        """With the intensity window of these training images, if any has more than 8 bits.
+
+        Domains of different depths or units get none, so that each image is scaled on its own.
+        """
+        if self.window or not self.keep_contrast:
             return self
-        measured = [
-            m for m in read_all(spread(images, WINDOW_SAMPLE), _measure) if isinstance(m, tuple)
-        ]
-        if not measured:
+        sample = spread(range(len(images)), WINDOW_SAMPLE)
+        outcomes = read_all((images[row] for row in sample), self._measure)
+        deep = {row: one for row, one in zip(sample, outcomes, strict=True) if type(one) is tuple}
+        if not deep:
             return self
-        floats = mode(is_float for is_float, _ in measured)
-        levels = [levels for is_float, levels in measured if is_float == floats]
-        return replace(self, window=Window.around(levels, floats))
+        floats = mode(is_float for is_float, _ in deep.values())
+        levels = defaultdict(list)
+        for row, (is_float, own) in deep.items():
+            if is_float == floats:
+                levels[None if domains is None else domains[row]].append(own)
+        windows = filter(None, (Window.around(own, floats) for own in levels.values()))
+        if not all(one.agrees_with(other) for one, other in itertools.combinations(windows, 2)):
+            return self
+        return replace(self, window=Window.around([*itertools.chain(*levels.values())], floats))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Preprocess":
-        """The first release stored nothing but the size."""
-        window = Window(**content["window"]) if content.get("window") else None
-        return cls(int(content["size"]), bool(content.get("corrected")), window)
+        window = content["window"] and Window(**content["window"])
+        typed = {name: tuple(content[name]) for name in ("bands", "suffixes")} | {"window": window}
+        return cls(**{**content, **typed})
+
+    def _measure(self, image: ImageInput) -> tuple[bool, Levels] | None:
+        """Whether a deep image is of floats, and its levels."""
+        deep = self.deep_samples(image)
+        return (deep[1] is None, own_levels(deep[0])) if deep else None
+
+
+def doubt_warnings(doubted: Iterable[tuple[ImageInput, Sequence[str]]]) -> list[str]:
+    """One line for each kind of doubt, from images and their `Prepared.doubts`."""
+    names = defaultdict(list)
+    for image, doubts in doubted:
+        for doubt in doubts:
+            names[doubt].append(name_of(image))
+    return [f"{counted(len(own))} {doubt}: {some(own, 2)}" for doubt, own in names.items()]
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
     """Up to `most` of them, evenly spaced."""
     count = min(most, len(items))
     return [items[index * len(items) // count] for index in range(count)]
-
-
-def _measure(image: ImageInput) -> tuple[bool, tuple[float, float]] | None:
-    """Whether a deep image is of floats, and its levels."""
-    deep = read_deep(image)
-    return (deep.bits is None, deep.levels()) if deep else None

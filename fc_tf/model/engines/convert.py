@@ -8,7 +8,7 @@ import tensorflow as tf
 from ai_edge_litert.tools.flatbuffer_utils import convert_bytearray_to_object
 
 from fc_tf.backbones.catalog import find_backbone
-from fc_tf.data.images.squash import taps
+from fc_tf.data.images.resize import taps
 from fc_tf.model.as_keras import Source
 from fc_tf.model.engines.choice import are_transformers
 from fc_tf.model.engines.graph import Graph, Node, packed
@@ -90,7 +90,7 @@ def _blocks(graph: Graph, branch: Branch, pixels: Node) -> Sequence[Node]:
 
 
 def _resized(graph: Graph, pixels: Node, size: int) -> Node:
-    """`squash`, as two products: LiteRT's own resizing does not antialias."""
+    """`resize`, as two products: LiteRT's own resizing does not antialias."""
     old = pixels.shape[1]
     if old == size:
         return pixels

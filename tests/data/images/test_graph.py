@@ -21,6 +21,7 @@ from PIL import Image
 from fc_tf.data.images import graph
 from fc_tf.data.images.intensity import Window
 from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.migrations import first_release_preprocess
 
 PLAIN = Preprocess(24)
 WINDOWED = Preprocess(24, window=Window(29_100, 29_900))
@@ -79,7 +80,9 @@ def test_transparency_lies_on_white():
 
 
 @pytest.mark.parametrize(
-    "preprocess", [PLAIN, WINDOWED, Preprocess.released(24)], ids=["bare", "window", "released"]
+    "preprocess",
+    [PLAIN, WINDOWED, first_release_preprocess(24)],
+    ids=["bare", "window", "released"],
 )
 def test_pngs_of_16_bits(preprocess):
     thermal = WIDE * 4 + 29_000

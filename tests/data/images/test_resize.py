@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fc_tf.data.images import graph
 from fc_tf.data.images.resize import resize
-from fc_tf.data.images.squash import squash
 
 sides = st.integers(1, 300)
 
@@ -16,4 +16,4 @@ def test_it_gives_tensorflows_pixels(height, width, size):
     image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     # Elsewhere TensorFlow may fuse each product with its sum, and round a tie the other way.
     allowed = 0 if platform.machine() == "x86_64" else 1
-    assert np.abs(squash(image, size) - resize(image, size).numpy().astype(int)).max() <= allowed
+    assert np.abs(resize(image, size) - np.int32(graph.resize(image, size))).max() <= allowed

@@ -4,8 +4,8 @@ import tensorflow as tf
 from PIL import Image
 
 from fc_tf.data.images import decoder as images
+from fc_tf.data.images.graph import resize
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.images.resize import resize
 from fc_tf.data.readers.walk import find_images
 
 RGB = np.random.default_rng(0).integers(0, 256, (9, 14, 3), np.uint8)

@@ -5,6 +5,7 @@ so sorting by the code puts copies side by side, and only neighbours are compare
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from PIL import Image
 
 from fc_tf.data.images.decoder import Pixels
 
-SIDE = 16
+SIDE = 32
 THUMBNAIL_SHAPE = (SIDE, SIDE, 3)
 
 _SORTS = 16
@@ -29,7 +30,9 @@ Positions = NDArray[np.int64]
 
 
 def thumbnail(pixels: Pixels) -> Pixels:
-    return np.asarray(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return np.asarray(
+        Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
+    )
 
 
 def are_blank(thumbnails: Pixels) -> NDArray[np.bool_]:
@@ -40,20 +43,47 @@ def are_blank(thumbnails: Pixels) -> NDArray[np.bool_]:
     )
 
 
-def find_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None) -> list[Positions]:
-    """The groups of two or more that show one picture. Without thumbnails, exact copies only."""
+class Copy(NamedTuple):
+    one: int
+    other: int
+    kind: str
+    """`identical`, `resized`, or `altered`: mirrored, turned or cropped."""
+
+
+class Copies(NamedTuple):
+    pairs: list[Copy]
+    """Those that the audit may call copies."""
+    groups: Positions
+    """A number for each image, which near copies share. A split must keep them together."""
+
+    def sets(self, *kinds: str) -> list[Positions]:
+        """The images that pairs of these kinds, or of any, join: two or more to a set."""
+        pairs = [pair[:2] for pair in self.pairs if not kinds or pair.kind in kinds]
+        set_of = _components(len(self.groups), pairs)
+        copied = np.flatnonzero(np.bincount(set_of)[set_of] > 1)
+        copied = copied[np.argsort(set_of[copied], kind="stable")]
+        sets = np.split(copied, np.flatnonzero(np.diff(set_of[copied])) + 1)
+        return [one for one in sets if len(one)]
+
+
+def find_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None) -> Copies:
+    """Without thumbnails, identical images only."""
+    _, firsts, same_as = np.unique(digests, return_index=True, return_inverse=True)
+    repeats = enumerate(firsts[same_as].tolist())
+    pairs = [Copy(first, row, "identical") for row, first in repeats if first != row]
+    if thumbnails is not None and len(firsts) > 1:
+        found = firsts[np.stack(_alike(thumbnails, firsts), axis=1)]
+        pairs += [Copy(*sorted(pair), "resized") for pair in found.tolist()]
+    return Copies(pairs, _components(len(digests), [pair[:2] for pair in pairs]))
+
+
+def _components(count: int, pairs: list[tuple[int, int]]) -> Positions:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    _, firsts, group_of = np.unique(digests, return_index=True, return_inverse=True)
-    if thumbnails is not None and len(firsts) > 1:
-        one, other = _alike(thumbnails, firsts)
-        links = coo_array((np.ones(len(one), bool), (one, other)), shape=(len(firsts),) * 2)
-        group_of = connected_components(links, directed=False)[1][group_of]
-    copied = np.flatnonzero(np.bincount(group_of)[group_of] > 1)
-    copied = copied[np.argsort(group_of[copied], kind="stable")]
-    groups = np.split(copied, np.flatnonzero(np.diff(group_of[copied])) + 1)
-    return sorted((group for group in groups if len(group)), key=lambda group: group[0])
+    ends = np.array(pairs, np.int64).reshape(-1, 2).T
+    links = coo_array((np.ones(len(pairs), bool), tuple(ends)), shape=(count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def _alike(thumbnails: Pixels, rows: Positions) -> tuple[Positions, Positions]:
@@ -78,7 +108,7 @@ def _alike(thumbnails: Pixels, rows: Positions) -> tuple[Positions, Positions]:
 
 def _outlines(thumbnails: Pixels) -> NDArray[np.float32]:
     """Grey at half the side, with no mean and a length of 1."""
-    blocks = thumbnails.reshape(-1, SIDE // 2, 2, SIDE // 2, 6)
+    blocks = thumbnails.reshape(-1, SIDE // 4, 4, SIDE // 4, 12)
     grey = blocks.sum(axis=(2, 4), dtype=np.float32).reshape(len(thumbnails), -1)
     grey -= grey.mean(axis=1, keepdims=True)
     return grey / np.maximum(np.linalg.norm(grey, axis=1, keepdims=True), 1)

@@ -14,7 +14,7 @@ from PIL import Image
 
 import fc_tf
 from fc_tf.data.images import formats
-from fc_tf.data.images.decoder import UnreadableImage, decode, read
+from fc_tf.data.images.decoder import UnreadableImage, decode
 from fc_tf.data.images.preprocess import Preprocess
 
 COLOURED = scene().astype(np.int32)
@@ -91,7 +91,7 @@ def test_heic_is_read_or_its_package_named(monkeypatch):
     pillow_heif.from_pillow(Image.fromarray(scene())).save(file := io.BytesIO(), quality=95)
     assert np.abs(decode(file) - COLOURED).mean() < 6
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(UnreadableImage, match="pip install pillow-heif"):
+    with pytest.raises(UnreadableImage, match=r"pillow-heif; pip install .fc_tf\[heic"):
         decode(file)
 
 
@@ -109,7 +109,7 @@ def test_each_side_has_a_limit_and_a_jpeg_a_higher_one_in_all():
 
 def test_a_large_photograph_is_decoded_at_an_eighth():
     photo = io.BytesIO(encode(Image.fromarray(scene()).resize((4000, 3000), 0), "JPEG"))
-    assert read(photo, least_side=224).pixels.shape == (375, 500, 3)
+    assert Preprocess(224).read(photo).pixels.shape == (375, 500, 3)
 
 
 def test_a_pillow_without_avif_names_a_stray_file(monkeypatch):
