@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 
 def name_key(name: str) -> str:
@@ -39,6 +39,12 @@ class Vocabulary:
         """The class of each label. An unknown one stays as it is."""
         return {label: self._classes.get(self._key(label), label) for label in set(labels)}
 
+    def spell_apart(self, labels: Iterable[str]) -> dict[str, str]:
+        """As `spell`, but labels that it would merge stay as they are."""
+        spelled = self.spell(labels)
+        counts = Counter(spelled.values())
+        return {label: name if counts[name] == 1 else label for label, name in spelled.items()}
+
 
 def merged_spellings(domain: str, classes: Mapping[str, str]) -> Iterator[str]:
     """Warns of labels that one domain tells apart, and whose class is the same."""
@@ -52,12 +58,24 @@ def merged_spellings(domain: str, classes: Mapping[str, str]) -> Iterator[str]:
         )
 
 
-def can_be_scored(images_by_label: Mapping[str, int], unknown: Collection[str]) -> bool:
+def can_be_scored(images_by_label: Mapping[str, int], known: Container[str]) -> bool:
     """Whether a head knows enough of a target's images for an accuracy over those to mean much."""
     # Unrelated data sets all number their classes from 0 or 1, so overlap there proves little.
     tolerated = 0.1 if all(label.isdigit() for label in images_by_label) else 0.5
-    left_out = sum(images_by_label[label] for label in unknown)
+    left_out = sum(count for label, count in images_by_label.items() if label not in known)
     return left_out < tolerated * sum(images_by_label.values())
+
+
+def choose_heads(heads: str, sources: Sequence[Collection[str]]) -> tuple[bool, str]:
+    """Whether sources with these classes share one head, and the reason, for the user."""
+    if heads != "auto":
+        shared, reason = heads == "shared", f"`heads={heads}`"
+    elif shared := nearly_same(sources):
+        reason = "they name the same classes, or nearly; `heads=per_domain` overrides"
+    else:
+        reason = "they name different classes; `heads=shared` overrides"
+    choice = "the sources share one head" if shared else "each source has its own head"
+    return shared, f"{choice} ({reason})"
 
 
 def nearly_same(domains: Sequence[Collection[str]]) -> bool:
