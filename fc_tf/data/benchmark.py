@@ -1,35 +1,13 @@
 """Source and target domains, decoded and ready to train on. Imports no TensorFlow."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass, field
 
 from fc_tf.data.fingerprint import Fingerprint
 from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.data.splits import Split
 
-
-@dataclass(frozen=True)
-class Split:
-    """Some labelled rows of an array that other splits of the domain may share."""
-
-    store: NDArray[np.generic]
-    """uint8 [M, size, size, channels], usually mapped from disk; or cached activations."""
-    rows: NDArray[np.int64]
-    labels: NDArray[np.int32]
-    """For each of `rows`, a position in its domain's `classes`."""
-    key: str = ""
-    """Identifies the store's content, for caches built on it."""
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, positions: slice | NDArray[np.integer] = slice(None)) -> NDArray[np.generic]:
-        return np.asarray(self.store[self.rows[positions]])
-
-    def take(self, positions: NDArray[np.integer]) -> "Split":
-        return replace(self, rows=self.rows[positions], labels=self.labels[positions])
+__all__ = ["Benchmark", "Plan", "Source", "Split", "Target"]
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Survey:
     def is_named_by_head(self, decoded: Decoded) -> bool:
         """False for a target with mostly new classes, and for all domains if no head is shared."""
         is_source = any(decoded is source for source in self.sources)
-        return self.shared and (is_source or can_be_scored(decoded.labels(), self.unknown(decoded)))
+        return self.shared and (is_source or can_be_scored(decoded.labels(), self.head))
 
     def names(self, decoded: Decoded) -> dict[str, str]:
         """Each label's class. Without a shared head case matters: `A` and `a` may be glyphs."""

@@ -4,6 +4,7 @@ Everything follows from the seed and the step, so a stream can start anywhere wi
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,9 +14,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from fc_tf.data.augment import Augmentation, augment
-from fc_tf.data.benchmark import Split
+from fc_tf.data.splits import Split
 
 _BLOCK_BYTES = 2**21
+_SEEDS = 2**31
+"""Every seed that a user can give is below it."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,12 @@ def stream(
     With `cached_views`, each store holds that many copies of its rows, already augmented.
     """
     order = domain_orders(len(splits), steps.stop, config)
-    drawn = {
-        name: _draw(splits, draw, order, steps.start, config, cached_views)
-        for name, draw in draws.items()
-    }
+    drawn, earlier = {}, Counter[bool]()
+    for name, draw in draws.items():
+        # Each further draw from one side of the domain split has streams of its own.
+        seed = config.seed + earlier[draw.held_out] * _SEEDS
+        drawn[name] = _draw(splits, draw, order, steps.start, seed, config, cached_views)
+        earlier[draw.held_out] += 1
     options = tf.data.Options()
     options.autotune.enabled = False
     options.threading.max_intra_op_parallelism = 1
@@ -82,13 +87,14 @@ def _draw(
     draw: Draw,
     order: NDArray[np.int64],
     start: int,
+    seed: int,
     config: Sampling,
     cached_views: int,
 ) -> tf.data.Dataset:
     chosen = (order[:, ::-1] if draw.held_out else order)[:, : draw.domains]
     times_drawn = np.bincount(chosen[:start].ravel(), minlength=len(splits))
     streams = [
-        _positions(len(split), draw, domain, int(times_drawn[domain]), config.seed, cached_views)
+        _positions(len(split), draw, domain, int(times_drawn[domain]), seed, cached_views)
         for domain, split in enumerate(splits)
     ]
     choices = tf.data.Dataset.from_tensor_slices(chosen[start:].ravel())
@@ -117,8 +123,8 @@ def _draw(
         )
 
     def augmented(step: tf.Tensor, batch: Batch) -> Batch:
-        seed = tf.random.fold_in(tf.stack([tf.cast(config.seed, tf.int64), step]), +draw.held_out)
-        images = augment(tf.reshape(batch.inputs, [-1, *shape[2:]]), seed, config)
+        own = tf.random.fold_in(tf.stack([tf.constant(seed, tf.int64), step]), +draw.held_out)
+        images = augment(tf.reshape(batch.inputs, [-1, *shape[2:]]), own, config)
         return batch._replace(inputs=tf.reshape(images, shape))
 
     # Small images are read many steps at a time, since each read has to enter Python.

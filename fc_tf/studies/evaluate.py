@@ -127,7 +127,7 @@ def _named_as_by_head(target: Target, head_classes: Sequence[str]) -> Target:
     known = spellings(head_classes)
     names = [n if n in head_classes else known.get(name_key(n), n) for n in target.classes]
     images = Counter(names[label] for label in target.test.labels)
-    if not can_be_scored(images, images.keys() - head_classes):
+    if not can_be_scored(images, head_classes):
         return replace(target, known_classes=False)
     classes, positions = np.unique(names, return_inverse=True)
 
