@@ -33,8 +33,7 @@ from fc_tf.metrics.targets import FeaturesOf, remembering
 from fc_tf.studies.formats import markdown_table
 from fc_tf.studies.statistics import compare
 from fc_tf.studies.tables import Table
-from fc_tf.training.inputs import Inputs
-from fc_tf.training.prefix import PrefixSettings
+from fc_tf.training.inputs import Inputs, PrefixSettings
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.files import write_json

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from fc_tf import make_config
-from fc_tf.data.benchmark import Benchmark, Source, Split, Target
+from fc_tf.data.benchmark import Benchmark, Plan, Source, Split, Target
 from fc_tf.data.stream import stream
-from fc_tf.training import devices
+from fc_tf.training import devices, pipeline
 from fc_tf.training.assembly import assemble, set_up_machine
 
 SIZE = 16
@@ -52,6 +52,10 @@ def config(**settings):
 def engine(shared=True, machine=None, **settings):
     run = config(**settings)
     return assemble(run, benchmark(shared), machine or set_up_machine(run))[0]
+
+
+def run(config, folder, benchmark=benchmark):
+    pipeline.run(config, Plan(("d0",), (), True, benchmark), set_up_machine(config), folder, True)
 
 
 def batches(engine, draws=None, start=0, stop=1000):

@@ -4,6 +4,7 @@ import dataclasses
 import shlex
 from pathlib import Path
 
+from fc_tf.cli.flags import Reasons
 from fc_tf.cli.options import in_columns
 from fc_tf.cli.terminal import say
 from fc_tf.data.config import DataConfig
@@ -12,7 +13,6 @@ from fc_tf.fitting.settings import FitSettings
 from fc_tf.methods.config import MachineConfig, ModelConfig
 from fc_tf.methods.itl.config import FOR_SMALL_MODELS, SearchConfig
 from fc_tf.methods.loss_file import read_loss
-from fc_tf.training.idle import Reasons
 from fc_tf.training.learn_loss import search_has_begun
 from fc_tf.utils.settings import Settings, declared
 

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
+from fc_tf.cli.flags import Reasons, idle_in_all
 from fc_tf.cli.terminal import say
 from fc_tf.methods.config import GROUPS
 from fc_tf.studies import sweep
@@ -11,7 +12,6 @@ from fc_tf.studies.results import read_results
 from fc_tf.studies.same_data import check_data_is_unchanged
 from fc_tf.studies.study import Study
 from fc_tf.studies.variants import parse_variants
-from fc_tf.training.idle import Reasons, idle_in_all
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.paths import local_path

@@ -5,11 +5,11 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from fc_tf.cli.flags import Reasons, idle_settings
 from fc_tf.cli.terminal import say
 from fc_tf.methods.config import GROUPS
 from fc_tf.metrics.scores import remarks
 from fc_tf.training import train as experiment
-from fc_tf.training.idle import Reasons, idle_settings
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.settings import Settings

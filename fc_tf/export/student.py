@@ -19,7 +19,7 @@ from fc_tf.model.forward import Forward
 from fc_tf.model.head import Array, LinearHead
 from fc_tf.model.head_fitting import HeadSettings, fit_head
 from fc_tf.model.model import Model
-from fc_tf.training.in_memory import train_in_memory
+from fc_tf.training.assembly import train_in_memory
 from fc_tf.training.resolve import make_config
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import seeded

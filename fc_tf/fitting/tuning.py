@@ -9,7 +9,7 @@ from fc_tf.model.head import Array, LinearHead
 from fc_tf.model.head_fitting import HeadSettings, fit_head
 from fc_tf.model.joined import Branch
 from fc_tf.model.trunk import Trunk
-from fc_tf.training.in_memory import train_in_memory
+from fc_tf.training.assembly import train_in_memory
 from fc_tf.training.resolve import make_config
 
 _PENALTY_PER_IMAGE = 0.003

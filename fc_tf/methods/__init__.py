@@ -10,8 +10,8 @@ from typing import Any
 _HOMES = {
     **dict.fromkeys(("Batches", "Objective", "Parameters", "Weights"), "base"),
     **dict.fromkeys(("read", "state", "call", "add", "scaled", "descend"), "base"),
-    **dict.fromkeys(("discriminator", "domain_losses", "reverse"), "adversary"),
-    "beta": "distributions",
+    **dict.fromkeys(("discriminator", "domain_losses", "reverse"), "dann"),
+    "beta": "context",
     "Agg": "agg",
 }
 __all__ = list(_HOMES)

@@ -13,7 +13,6 @@ from fc_tf.data.stream import Batch, Batches, Draw
 from fc_tf.methods.config import RunConfig
 from fc_tf.methods.context import Context
 from fc_tf.methods.network import Hook, Network, Weights, read
-from fc_tf.training.run_folder import Record
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,8 @@ class Update:
     metrics: Mapping[str, tf.Tensor] = field(default_factory=dict)
 
 
+Record = dict[str, float]
+"""One line of the metrics log: the step, and values by their TensorBoard tags."""
 Parameters = Mapping[str, Weights]
 Objective = tuple[tf.Tensor, dict[str, tf.Tensor]]
 Step = Callable[[Batches, Context], Update]
@@ -86,13 +87,6 @@ class Method:
         """How many frozen stages have run by the time a step sees its batch."""
         frozen = config.frozen_stages
         return frozen if cls.earliest_stage is None else min(cls.earliest_stage, frozen)
-
-    entry = prefix_stages
-    """The first release's name for it, which users' methods may call or override."""
-
-    def __init_subclass__(cls) -> None:
-        if "entry" in vars(cls):
-            cls.prefix_stages = vars(cls)["entry"]  # type: ignore[method-assign]
 
     def build(self) -> None:
         """Makes the method's own networks and state, and adds to `groups` and `draws`."""
@@ -168,3 +162,8 @@ def call(model: keras.Model, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
     flat = tf.reshape(tf.cast(inputs, keras.config.floatx()), [-1, *inputs.shape[2:]])
     outputs, _ = model.stateless_call(weights, [], flat)
     return tf.reshape(outputs, [*inputs.shape[:2], *outputs.shape[1:]])
+
+
+def is_kernel(variable: keras.Variable) -> bool:
+    """DINOv2 holds its shifts, scales and embeddings as matrices of one column; those are not."""
+    return variable.ndim > 1 and variable.shape[-1] > 1

@@ -9,9 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
+from scipy.special import betaincinv
 
 from fc_tf.methods.network import Weights
+
+_QUANTILES = 1024
 
 
 @dataclass(frozen=True)
@@ -109,3 +114,10 @@ def _replica() -> tf.Tensor:
 def _replica_mean(*values: tf.Tensor) -> tuple[Weights, Callable[..., Weights]]:
     reduced = tf.distribute.get_replica_context().all_reduce("mean", list(values))
     return reduced, lambda *upstream: tf.nest.flatten(_replica_mean(*upstream))
+
+
+def beta(concentration: float, uniform: tf.Tensor) -> tf.Tensor:
+    """Turns uniform noise into Beta(a, a) by a table of its quantiles, which XLA can compile."""
+    table = betaincinv(concentration, concentration, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    positions = tf.cast(uniform * _QUANTILES, tf.int32)
+    return tf.gather(tf.constant(table, keras.config.floatx()), positions)

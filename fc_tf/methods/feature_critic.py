@@ -12,12 +12,11 @@ import tensorflow as tf
 
 from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.agg import Agg
-from fc_tf.methods.base import Group, Method, Phase, Update, add, descend, dot, scaled
+from fc_tf.methods.base import Group, Method, Phase, Record, Update, add, descend, dot, scaled
 from fc_tf.methods.context import Context
 from fc_tf.methods.critics import CRITICS
 from fc_tf.methods.losses import cross_entropy
 from fc_tf.methods.network import Weights, read
-from fc_tf.training.run_folder import Record
 
 _RATIO = "gradient/auxiliary_to_supervised"
 _VANISHED = 1e-3

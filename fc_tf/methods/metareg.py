@@ -21,10 +21,10 @@ from fc_tf.methods.base import (
     Update,
     descend,
     dot,
+    is_kernel,
     state,
 )
 from fc_tf.methods.context import Context
-from fc_tf.methods.kernels import is_kernel
 from fc_tf.methods.network import Weights, pick, read
 
 

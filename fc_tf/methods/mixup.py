@@ -4,8 +4,7 @@ import tensorflow as tf
 
 from fc_tf.data.stream import Batch
 from fc_tf.methods.base import Method, Objective, Parameters
-from fc_tf.methods.context import Context
-from fc_tf.methods.distributions import beta
+from fc_tf.methods.context import Context, beta
 
 
 class Mixup(Method):

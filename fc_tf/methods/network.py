@@ -128,10 +128,10 @@ class Network:
         return Predictor(normalize, stages, classifier, self.head_classes[0])
 
     def _call(self, index: int, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
-        twin = self._compute_copies[index]
+        stage = self._compute_copies[index]
         by_batch = self.batch_statistics and index >= self.frozen_stages
-        with keras.StatelessScope(list(zip(twin.variables, weights, strict=True))):
-            return twin(tf.cast(inputs, self._dtype), training=by_batch)
+        with keras.StatelessScope(list(zip(stage.variables, weights, strict=True))):
+            return stage(tf.cast(inputs, self._dtype), training=by_batch)
 
 
 def _linear_heads(count: int, width: int, classes: int) -> keras.Layer:

@@ -13,9 +13,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from fc_tf.data.stream import Batch, Batches
-from fc_tf.methods.base import Group, Method, Objective, Parameters, Update
+from fc_tf.methods.base import Group, Method, Objective, Parameters, Update, is_kernel
 from fc_tf.methods.context import Context
-from fc_tf.methods.kernels import is_kernel
 from fc_tf.methods.network import Weights, pick, read
 
 _RELATIVE_ERROR = 1e-3

@@ -26,8 +26,8 @@ from fc_tf.training import checkpoints
 from fc_tf.training import train as experiment
 from fc_tf.training.assembly import assemble, set_up_machine
 from fc_tf.training.learn_loss import learn_loss
+from fc_tf.training.provenance import stored_preprocess
 from fc_tf.training.resolve import make_config
-from fc_tf.training.resume import stored_preprocess
 from fc_tf.training.run_folder import Record, RunFolder, folder_name
 from fc_tf.utils.atomic import replacing
 from fc_tf.utils.errors import UserError

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from fc_tf.training.signals import interrupt_on_stop
+from fc_tf.utils.isolation import interrupt_on_stop
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")

@@ -10,9 +10,8 @@ from fc_tf.data.stream import Batch, Batches
 from fc_tf.methods.base import Method, Step, Update
 from fc_tf.methods.config import TrainingConfig
 from fc_tf.methods.context import Context
-from fc_tf.training.averaging import MovingAverage
 from fc_tf.training.devices import Machine
-from fc_tf.training.optimizers import Optimizer, assign, blank, rate_factor
+from fc_tf.training.optimizers import MovingAverage, Optimizer, assign, blank, rate_factor
 
 _MAX_METRICS = 32
 _FIRST_LOSS_SCALE = 2.0**12

@@ -11,7 +11,7 @@ from fc_tf.data.benchmark import Benchmark, Source
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.itl.heads import HeadSearch, HeadSearchSettings, bounded_penalty
 from fc_tf.methods.loss_file import LearnedLoss
-from fc_tf.training.in_memory import trainer_in_memory
+from fc_tf.training.assembly import trainer_in_memory
 from fc_tf.training.resolve import make_config
 from fc_tf.utils.errors import RunFailed
 

@@ -11,8 +11,8 @@ from fc_tf.methods.config import ModelConfig, RunConfig
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients
 from fc_tf.migrations import release_begun_under
+from fc_tf.training.provenance import finished_result, stored_preprocess
 from fc_tf.training.resolve import as_settings, make_config, with_preset
-from fc_tf.training.resume import finished_result, stored_preprocess
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import isolated_state, load_tensorflow

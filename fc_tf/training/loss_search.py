@@ -10,10 +10,9 @@ from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.itl.outer import OuterLoop
 from fc_tf.methods.loss_file import LearnedLoss
 from fc_tf.metrics.targets import FeaturesOf
-from fc_tf.training import resume
 from fc_tf.training.assembly import set_up_machine
-from fc_tf.training.inputs import Inputs
-from fc_tf.training.prefix import PrefixSettings
+from fc_tf.training.inputs import Inputs, PrefixSettings
+from fc_tf.training.provenance import begin
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import seeded
@@ -30,7 +29,7 @@ def run(
     sources = benchmark.sources
     if len(sources[0].classes) < 2:
         raise UserError(f"learn_loss needs two classes, and has only {sources[0].classes[0]}")
-    resume.begin(config, benchmark, machine, folder, settings)
+    begin(config, benchmark, machine, folder, settings)
     features_of = _pretrained_features(config, benchmark)
     coefficients, result = OuterLoop(sources, features_of, search, config.seed, folder).run()
     for warning in result["warnings"]:

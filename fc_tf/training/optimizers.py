@@ -1,13 +1,16 @@
-"""Adam, AMSGrad and momentum SGD as the papers define them, each in one fused kernel.
+"""What a step does to the weights: Adam, AMSGrad or momentum SGD, and then their moving average.
 
-Keras's differ: weight decay is decoupled, epsilon enters elsewhere, and momentum holds the rate.
+The rules are the papers', each in one fused kernel. Keras's differ: weight decay is decoupled,
+epsilon enters elsewhere, and momentum holds the rate.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from fc_tf.methods.base import Group
 from fc_tf.methods.config import TrainingConfig
@@ -16,6 +19,7 @@ from fc_tf.methods.network import Weights, read
 _BETA2 = 0.999
 _RISING_SHARE = 0.05
 _SLOTS = {"none": 0, "sgd": 1, "adam": 2, "amsgrad": 3}
+Arrays = list[NDArray[Any]]
 
 
 def rate_factor(step: tf.Tensor, config: TrainingConfig) -> tf.Tensor:
@@ -137,3 +141,27 @@ class Optimizer:
         second = squares[0] + (1 - _BETA2) * (tf.square(gradient) - squares[0])
         squares = [second, *(tf.maximum(largest, second) for largest in squares[1:])]
         return [weight - rate * first / (tf.sqrt(squares[-1]) + epsilon), first, *squares]
+
+
+class MovingAverage:
+    """Exponential, corrected for its start. With a decay of 1 it is the plain mean."""
+
+    def __init__(self, weights: Sequence[keras.Variable], decay: float) -> None:
+        self.weights = weights
+        self.decay = decay
+        self.mass = blank(())
+        self.means = [blank(weight.shape) for weight in weights]
+        self.variables = [self.mass, *self.means]
+
+    def accumulate(self) -> None:
+        """Runs inside the compiled step."""
+        mass = self.decay * self.mass.value + 1
+        assign([self.mass], [mass])
+        pairs = zip(read(self.means), read(self.weights), strict=True)
+        assign(self.means, [tf.where(mass > 1, m + (w - m) / mass, w) for m, w in pairs])
+
+    def restart(self) -> None:
+        self.mass.assign(0.0)
+
+    def result(self) -> Arrays:
+        return [v.numpy() for v in (self.means if self.mass.numpy() else self.weights)]

@@ -7,6 +7,7 @@ import importlib
 import logging
 import os
 import random
+import signal
 import sys
 import threading
 import warnings
@@ -22,6 +23,7 @@ _TALKATIVE_LOGGERS = ("tensorflow", "absl", "huggingface_hub")
 _KERAS_DEFAULTS = {"floatx": "float32", "image_data_format": "channels_last"}
 
 logging.getLogger("fc_tf").addHandler(logging.NullHandler())
+_STOPS = signal.SIGINT, signal.SIGTERM
 
 
 class _Process:
@@ -179,3 +181,37 @@ def without_stderr() -> Iterator[None]:
         finally:
             os.dup2(terminal, 2)
             os.close(terminal)
+
+
+def interrupt_on_stop() -> None:
+    """For a process of our own: either signal raises `KeyboardInterrupt`."""
+    for number in _STOPS:
+        signal.signal(number, signal.default_int_handler)
+
+
+@contextmanager
+def deferring_stop(requested: threading.Event) -> Iterator[None]:
+    """Either signal only sets `requested`, so that the work can be saved first.
+
+    A handler of the caller's gets the signal afterwards, and one that the caller ignores stays
+    ignored. Only a process's main thread can be given signals.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    theirs = {number: signal.getsignal(number) for number in _STOPS if is_main}
+    taken = [number for number in theirs if theirs[number] not in (signal.SIG_IGN, None)]
+    received = set()
+
+    def note(number: int, frame: object) -> None:
+        received.add(signal.Signals(number))
+        requested.set()
+
+    for number in taken:
+        signal.signal(number, note)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, theirs[number])
+        for number in received:
+            if theirs[number] not in (signal.SIG_DFL, signal.default_int_handler):
+                signal.raise_signal(number)

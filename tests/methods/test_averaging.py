@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import toy
 
-from fc_tf.data.benchmark import Plan
-from fc_tf.training import cautions, checkpoints, pipeline
-from fc_tf.training.averaging import MovingAverage, Swad
+from fc_tf.training import checkpoints, pipeline
 from fc_tf.training.engine import Engine
+from fc_tf.training.optimizers import MovingAverage
 from fc_tf.training.run_folder import RunFolder
+from fc_tf.training.selection import Swad
 
 
 @pytest.mark.parametrize("decay", [0, 0.8, 1])
@@ -49,7 +49,7 @@ def averaged(losses):
     (shares,) = swad.result()
     used = 10 * np.flatnonzero(shares)
     window = {"first": used[0], "last": used[-1], "intervals": len(used)}
-    assert swad.window() == (None if list(cautions.no_valley(swad)) else window)
+    assert swad.window() == (None if list(pipeline._no_valley(swad)) else window)
     return shares
 
 
@@ -94,7 +94,7 @@ def test_the_swad_method_keeps_the_mean_of_every_step_in_the_valley(tmp_path, mo
     )
     config = toy.config(method="swad", steps=20, eval_every=2, steps_per_call=1)
     folder = RunFolder(tmp_path)
-    pipeline.run(config, Plan(("d0",), (), True, toy.benchmark), folder, True)
+    toy.run(config, folder)
     kept = checkpoints.load(folder.checkpoint("best"))["groups"]["extractor"]
     np.testing.assert_allclose(toy.flat(kept), np.mean(history[2:8], axis=0), atol=1e-6)
     assert folder.read_result()["swad_window"] == {"first": 4, "last": 8, "intervals": 3}

@@ -8,10 +8,10 @@ import toy
 from fc_tf import UserError
 from fc_tf.data.benchmark import Plan
 from fc_tf.methods.catalog import METHODS
-from fc_tf.training import checkpoints, pipeline
-from fc_tf.training.checks import _check_method
+from fc_tf.training import checkpoints
 from fc_tf.training.engine import Engine
 from fc_tf.training.run_folder import RunFolder
+from fc_tf.training.train import _check_method
 from fc_tf.training.trainer import Trainer
 from fc_tf.utils.errors import Interrupted
 
@@ -21,7 +21,7 @@ every_method = pytest.mark.parametrize("method", METHODS)
 
 def train(folder, method):
     config = toy.config(method=method, steps=STEPS, eval_every=10, steps_per_call=7)
-    pipeline.run(config, Plan(("d0",), (), True, toy.benchmark), folder, True)
+    toy.run(config, folder)
     return folder.read_result(), checkpoints.load(folder.checkpoint("best"))["groups"]
 
 
@@ -65,17 +65,21 @@ def test_eager_equals_graph_with_a_head_per_domain_where_it_can(method):
     engine = toy.engine(shared, method=method, steps=10)
     before = toy.flat([v.numpy() for v in tf.nest.flatten(engine.variables)])
     phases = [phase for phase in engine.method.phases() if phase.length]
+    unmoved = {name for name, group in engine.method.groups.items() if group.optimizer != "none"}
     for step, draws in {s: p.draws for p in phases for s, n in p.cycle if n}.items():
         batches = next(toy.batches(engine, draws))
 
-        def gradients(batches, step=step):
-            return engine.propose(step, batches, engine.context(tf.constant(5, tf.int64))).gradients
+        def proposed(batches, step=step):
+            update = engine.propose(step, batches, engine.context(tf.constant(5, tf.int64)))
+            return {**update.gradients, **update.values}
 
-        eager, graph = gradients(batches), tf.function(gradients, autograph=False)(batches)
+        eager, graph = proposed(batches), tf.function(proposed, autograph=False)(batches)
+        assert eager and eager.keys() == graph.keys()
         for name in eager:
             expected = toy.flat(eager[name])
-            assert np.isfinite(expected).all()
             error = np.linalg.norm(toy.flat(graph[name]) - expected)
-            assert error <= 1e-3 * np.linalg.norm(expected)
+            assert error < 1e-3 * np.linalg.norm(expected), f"{name} differs, or is all zeros"
+        unmoved -= eager.keys()
+    assert not unmoved or METHODS[method].fixed_features
     after = toy.flat([v.numpy() for v in tf.nest.flatten(engine.variables)])
     np.testing.assert_array_equal(after, before)

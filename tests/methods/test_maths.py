@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 
 from fc_tf import Batch
 from fc_tf.methods import mixup
-from fc_tf.methods.distributions import beta
+from fc_tf.methods.context import beta
 from fc_tf.training.assembly import assemble
 
 ORDER = (2, 0, 1)

@@ -6,8 +6,7 @@ import pytest
 import tensorflow as tf
 import toy
 
-from fc_tf.data.benchmark import Plan
-from fc_tf.training import checkpoints, devices, pipeline
+from fc_tf.training import checkpoints, devices
 from fc_tf.training.assembly import assemble
 from fc_tf.training.devices import Machine
 from fc_tf.training.run_folder import RunFolder
@@ -20,7 +19,7 @@ def values(engine, *leave_out):
 
 def trained(folder, benchmark=toy.benchmark, **settings):
     folder = RunFolder(folder)
-    pipeline.run(toy.config(**settings), Plan(("d0",), (), True, benchmark), folder, True)
+    toy.run(toy.config(**settings), folder, benchmark)
     return folder.read_result(), checkpoints.load(folder.checkpoint("best"))["groups"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from fc_tf import make_config
 from fc_tf.backbones.base import Backbone
 from fc_tf.data.benchmark import Benchmark, Source, Split
-from fc_tf.training.in_memory import train_in_memory
+from fc_tf.training.assembly import train_in_memory
 
 TOKENS = (5, 6)
 

@@ -19,10 +19,10 @@ from fc_tf.methods.loss_file import brier_coefficients
 from fc_tf.methods.losses import Loss, taylor
 from fc_tf.metrics.targets import FeaturesOf
 from fc_tf.training import checkpoints
-from fc_tf.training.journal import Journal
+from fc_tf.training.metrics_log import MetricsLog
 from fc_tf.training.run_folder import Record, RunFolder
-from fc_tf.training.signals import deferring_stop
 from fc_tf.utils.errors import Interrupted, RunFailed
+from fc_tf.utils.isolation import deferring_stop
 from fc_tf.utils.progress import progress_bar
 
 _MAX_SETBACKS = 4
@@ -49,12 +49,12 @@ class OuterLoop:
         self.step, self.setbacks = 0, 0
         if folder.checkpoint("latest").exists():
             self._restore()
-        self.journal = Journal(folder, self.step, dataclasses.asdict(search))
+        self.log = MetricsLog(folder, self.step, dataclasses.asdict(search))
 
     def run(self) -> tuple[list[float], dict[str, Any]]:
         """Returns the loss's coefficients, and the content of result.json."""
         resumed_from = self.step
-        with closing(self.journal):
+        with closing(self.log):
             if self.step == 0:
                 self._burn_in()
             self._search()
@@ -70,7 +70,7 @@ class OuterLoop:
         self.problem.train(tf.constant(0), tf.constant(self.search.burn_in_steps))
         if not self._is_finite():
             raise RunFailed("the inner problem diverged at once; lower `inner_learning_rate`")
-        self.journal.write(self._record())
+        self.log.write(self._record())
 
     def _search(self) -> None:
         stop = threading.Event()
@@ -95,7 +95,7 @@ class OuterLoop:
                 "loss; lower `outer_learning_rate` or raise `damping`"
             )
         chance = 1 / self.problem.classes
-        if self.journal.history[-1]["accuracy/trained"] < chance + _NEAR_CHANCE * (1 - chance):
+        if self.log.history[-1]["accuracy/trained"] < chance + _NEAR_CHANCE * (1 - chance):
             yield (
                 "the inner models are near chance on their own sources, so the search had little "
                 "to go by; try another `inner_learning_rate` or a pretrained `backbone`"
@@ -110,12 +110,12 @@ class OuterLoop:
         problem.train(tf.constant(first), tf.constant(search.inner_steps))
         self.step += 1
         record = self._record()
-        collapsed = record["accuracy/trained"] < 0.7 * self.journal.history[0]["accuracy/trained"]
+        collapsed = record["accuracy/trained"] < 0.7 * self.log.history[0]["accuracy/trained"]
         if collapsed or not self._is_finite() or not shape.can_train(self._loss(), problem.classes):
             checkpoints.restore(problem.variables, good)
             self.setbacks += 1
             record = self._record()
-        self.journal.write(record)
+        self.log.write(record)
         return record
 
     def _is_finite(self) -> bool:
@@ -133,7 +133,7 @@ class OuterLoop:
         start = functools.partial(taylor, coefficients=brier_coefficients(self.search.order))
         losses: dict[str, Loss] = {"start": start, f"step {self.step}": self._loss()}
         curves = {name: shape.curve(loss, self.problem.classes) for name, loss in losses.items()}
-        self.journal.show_images({"loss_shape": shape.picture(curves)}, self.step)
+        self.log.show_images({"loss_shape": shape.picture(curves)}, self.step)
         content = {
             "step": self.step,
             "setbacks": self.setbacks,

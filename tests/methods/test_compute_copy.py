@@ -33,12 +33,12 @@ def derivatives(model, weights, inputs):
         ),
     ],
 )
-def test_twin_layers_have_the_stock_layers_derivatives(shape, layer, gpu):
+def test_the_copys_layers_have_the_stock_layers_derivatives(shape, layer, gpu):
     stage = in_series(shape, layer())
-    twin = compute_copy(stage, "float32", gpu)
-    assert type(twin.layers[-1]) is not type(stage.layers[-1])
+    copy = compute_copy(stage, "float32", gpu)
+    assert type(copy.layers[-1]) is not type(stage.layers[-1])
     inputs = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)
     weights = stage.get_weights()
-    found = tf.function(lambda: derivatives(twin, weights, inputs), jit_compile=gpu)()
+    found = tf.function(lambda: derivatives(copy, weights, inputs), jit_compile=gpu)()
     for actual, expected in zip(found, derivatives(stage, weights, inputs), strict=True):
         assert np.linalg.norm(actual - expected) < 1e-4 * np.linalg.norm(expected)

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from fc_tf import UserError, learn_loss, make_config, train
-from fc_tf.training import memory
+from fc_tf.training import devices
 from fc_tf.training.engine import Engine
 
 
@@ -51,9 +51,9 @@ def test_running_out_of_memory_names_the_flag_and_frees_the_folder(small, monkey
         raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
 
     monkeypatch.setattr(Engine, "run", exhausted)
-    with pytest.raises(UserError, match="--batch_size=4096"):
+    with pytest.raises(UserError, match="`batch_size=4096`"):
         train(make_config(small, batch_size=4096))
     assert not list(Path("run").glob("[!.]*"))
-    monkeypatch.setattr(memory, "_limits", lambda: [10**7])
-    with pytest.raises(UserError, match=r"4096 images needs over .* lower --batch_size"):
+    monkeypatch.setattr(devices, "_limits", lambda: [10**7])
+    with pytest.raises(UserError, match=r"4096 images needs over .* lower `batch_size`"):
         train(make_config(small, batch_size=4096))
