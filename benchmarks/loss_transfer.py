@@ -21,8 +21,7 @@ from numpy.typing import NDArray
 
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.catalog import BACKBONES
-from fc_tf.data.benchmark import Source, Split
-from fc_tf.data.plan import plan_benchmark
+from fc_tf.data.benchmark import Source, Split, plan_benchmark
 from fc_tf.data.splits import hold_out, subsample
 from fc_tf.methods.config import RunConfig
 from fc_tf.methods.itl.config import SearchConfig

@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from fc_tf.data.cache import file_statuses, text_digest
 from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,13 @@ def first_release_preprocess(size: int) -> Preprocess:
         reduce_jpegs=False,
         suffixes=suffixes,
     )
+
+
+def first_release_key(source: Domain, size: int) -> str:
+    """What a checkpoint of 0.1.0 holds of a source's images, in place of a fingerprint."""
+    if source.is_generated:
+        return f"{source.origin}-{size}"
+    return text_digest([f"1 {size} {len(source.rows)}", *file_statuses(source)])
 
 
 def stored_preprocess(content: Mapping[str, Any]) -> Preprocess:
@@ -104,6 +113,9 @@ def with_former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
         "batch_norm": "frozen",
         "match_classes": "loose",
         "group_column": "none",
+        "split_by": "image",
+        "bands": [],
+        "frame": 0,
         **dict.fromkeys(("layout", "class_names"), ""),
         **dict.fromkeys(("path_column", "label_column", "domain_column"), ""),
     }

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fc_tf.backbones.catalog import PRETRAINED
 from fc_tf.cli.options import ModelOptions, name_engine
 from fc_tf.cli.terminal import say
+from fc_tf.data.benchmark import load_targets
 from fc_tf.data.config import DataConfig
-from fc_tf.data.plan import load_targets
 from fc_tf.model.load import find_model, find_run
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import write_json
@@ -18,6 +18,9 @@ RUN_GROUPS = (DataConfig,)
 
 @dataclass(frozen=True)
 class Options(ModelOptions):
+    images: str = setting(
+        "", "one source, in place of --data_dir: <class>/<image>, or a label file"
+    )
     probes: str = setting(
         "full",
         "basic fits SVM and KNN; full adds data fractions and K-shot",
@@ -34,11 +37,11 @@ def run(options: Options, settings: Settings) -> None:
     from fc_tf.studies.evaluate import data_config, evaluate, table, trained_on
 
     model, run = find_model(options), find_run(options.model)
-    inputs = settings.get("data_dir", ""), *options.files
+    inputs = settings.get("data_dir", ""), options.images, *options.files
     out = Output.file(options.out, options.overwrite, inputs) if options.out else None
     given = {**settings, "cache_dir": options.cache_dir} if options.cache_dir else settings
-    config = data_config(given, model, run)
-    targets = load_targets(config, model.preprocess)
+    config = data_config({**given, "dataset": "folder"} if options.images else given, model, run)
+    targets = load_targets(config, model.preprocess, list(map(str, model.classes)), options.images)
     seen = trained_on(model, run, config, targets)
     result = evaluate(model, targets, options.probes, config.seed, seen)
     name_engine(model)

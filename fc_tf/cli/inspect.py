@@ -15,28 +15,35 @@ RUN_GROUPS = (DataConfig,)
 
 @dataclass(frozen=True)
 class Options:
+    images: str = setting(
+        "", "one source, in place of --data_dir: <class>/<image>, or a label file"
+    )
     out: str = setting("", "a .csv file with a row for each image, or an .html page with pictures")
     overwrite: bool = setting(False, "whether to replace --out if it exists")
 
 
 def run(options: Options, settings: Settings) -> None:
-    from fc_tf.data.audit.inventory import describe, take_inventory
-    from fc_tf.data.audit.page import write_page
-    from fc_tf.data.audit.sheet import write_sheet
+    from fc_tf.data.audit.inventory import Inventory
+    from fc_tf.data.audit.report import describe, write_page, write_sheet
+    from fc_tf.data.dataset import read
 
     # Nothing is resized here, so no backbone should object to the size.
     config = make_config({name: value for name, value in settings.items() if name != "image_size"})
     write = {".csv": write_sheet, ".html": write_page}.get(Path(options.out).suffix.lower())
     if options.out and not write:
         raise UserError(f"--out={options.out} must end in .csv or .html")
-    inputs = [config.data_dir, config.class_names]
+    inputs = [config.data_dir, options.images, config.class_names]
     if write:
         Output.file(options.out, options.overwrite, inputs)
 
-    inventory = take_inventory(config)
+    inventory = Inventory.examined(
+        read(images=options.images or None, config=config, streamed=True)
+    )
     say("\n".join(describe(inventory)))
     if write:
-        inputs += [str(file) for d in inventory.survey.domains for file in d.domain.label_files]
+        inputs += [
+            str(file) for one in inventory.listed.listings.values() for file in one.label_files
+        ]
         with Output.file(options.out, options.overwrite, inputs).writing() as scratch:
             write(inventory, scratch)
         say(f"\nWrote {options.out}")

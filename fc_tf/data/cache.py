@@ -4,180 +4,180 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import IO, Any
 
 import filelock
 import numpy as np
 from numpy.typing import NDArray
 
 from fc_tf.data.fingerprint import digest
-from fc_tf.data.images.copies import SIDE, THUMBNAIL_SHAPE, thumbnail
-from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage, read_all
-from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.data.images.copies import THUMBNAIL_SHAPE, are_blank
+from fc_tf.data.images.decoder import Pixels, UnreadableImage
+from fc_tf.data.images.preprocess import Prepared, Preprocess
 from fc_tf.data.images.resize import resize
 from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.atomic import replacing
+from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.files import write_json
 from fc_tf.utils.progress import progress_bar
 
 FORMAT = 3
 """Part of every key, so raise it when decoding or resizing changes."""
-_RELEASED_FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What decoding tells of a domain's examples, whatever the image size."""
+    """What decoding tells of a domain's rows. All but the digests are by a row's position."""
 
-    digests: NDArray[np.uint64]
-    """Equal for examples with the same content."""
-    thumbnails: Pixels | None
-    """For the audit. A generated domain needs none."""
-    broken: dict[int, str]
-    """Why each unreadable example is so, by position."""
+    digests: list[int] = field(default_factory=list)
+    """Equal for rows with the same content."""
+    blank: list[int] = field(default_factory=list)
+    broken: dict[int, str] = field(default_factory=dict)
+    """Why each unreadable row is so."""
+    doubts: dict[int, tuple[str, ...]] = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        parts = self.digests, self.blank, list(self.broken.items()), list(self.doubts.items())
+        return json.dumps(parts).encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Findings":
+        digests, blank, broken, doubts = json.loads(content)
+        return cls(digests, blank, dict(broken), {row: tuple(own) for row, own in doubts})
 
 
 @dataclass(frozen=True)
 class Store:
     pixels: Pixels
-    """One row for each example; a broken one's is black."""
+    """One image for each row; a broken one's is black."""
+    thumbnails: Pixels | None
+    """To find near copies by. A generated domain needs none."""
     findings: Findings
     key: str
 
 
-def examine(domain: Domain, count: int) -> Findings:
-    """Decodes the `count` examples and keeps no pixels. Needs no TensorFlow."""
-    if domain.is_generated:
-        return _known_by_digests(np.asarray(domain.images()))
-    return _decode(
-        domain, count, Preprocess(SIDE), lambda pixels: pixels[:0].copy(), lambda _: None
-    )
-
-
-def open_store(domain: Domain, count: int, preprocess: Preprocess, cache_root: Path) -> Store:
+def open_store(domain: Domain, preprocess: Preprocess, cache: Cache) -> Store:
     """Maps the domain's array, after building it if any of its files has changed."""
-    size = preprocess.size
     if domain.is_generated:
-        return _generate(domain, size)
-    # Runs with other sources have other windows, and must not replace each other's arrays.
-    is_plain = preprocess == Preprocess(size) or not preprocess.keep_contrast
-    window = [] if is_plain else [repr(preprocess)]
-    version = FORMAT if preprocess.keep_contrast else _RELEASED_FORMAT
-    key = _hash(chain([f"{version} {size} {count}"], window, map(_status, domain.files())))
-    folder = cache_root / "images" / f"{_hash([domain.origin, *window])}-{size}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_suffix(".lock")):
-        try:
-            store = _read(folder, key)
-            if not _has_healed(domain, store.findings, preprocess):
-                return store
-        except (OSError, ValueError, KeyError, TypeError, EOFError):
-            pass  # Absent or damaged: either way it can be made again.
-        for stale in folder.iterdir():
+        return _generate(domain, preprocess.size)
+    # Runs that prepare images differently must not replace each other's arrays.
+    slot = text_digest([domain.origin, repr(preprocess)])
+    key = text_digest(chain([f"{FORMAT} {slot} {len(domain.rows)}"], file_statuses(domain)))
+    if (folder := _writable_folder(cache)) is None:
+        with tempfile.TemporaryFile() as scratch:
+            findings = _write(domain, preprocess, scratch, Path(tempfile.gettempdir()))
+            return _mapped(scratch, preprocess.size, findings, key)
+    path = folder / f"{slot}-{key}.pixels"
+    with filelock.FileLock(folder / f"{slot}.lock"):
+        with suppress(OSError, ValueError):  # Absent or damaged: it can be made again.
+            findings = Findings.from_bytes(cache.get(f"findings {key}") or b"")
+            if not _has_healed(domain, findings, preprocess):
+                return _mapped(path, preprocess.size, findings, key)
+        for stale in folder.glob(f"{slot}-{'[0-9a-f]' * len(key)}.pixels"):
             stale.unlink()
-        _write(domain, count, preprocess, folder / key)
-        return _read(folder, key)
+        with replacing(path) as unfinished, unfinished.open("wb") as file:
+            findings = _write(domain, preprocess, file, folder)
+        cache.put(f"findings {key}", findings.to_bytes())
+        return _mapped(path, preprocess.size, findings, key)
 
 
-def _generate(domain: Domain, size: int) -> Store:
-    pixels = np.asarray(domain.images())
-    findings = _known_by_digests(pixels)
-    if pixels.shape[1:3] != (size, size):
-        pixels = np.stack([resize(image, size) for image in pixels])
-    return Store(pixels, findings, f"{domain.origin}-{size}")
+def examine(domain: Domain, preprocess: Preprocess) -> Store:
+    """Decodes a domain, and keeps nothing on disk. The thumbnails stand in for its pixels."""
+    if domain.is_generated:
+        return _generate(domain)
+    thumbnails = np.zeros((len(domain.rows), *THUMBNAIL_SHAPE), np.uint8)
+    findings = _decode(
+        domain, preprocess, lambda row, one: np.copyto(thumbnails[row], one.thumbnail)
+    )
+    return Store(thumbnails, thumbnails, findings, "")
 
 
-def _known_by_digests(pixels: Pixels) -> Findings:
-    coloured = np.broadcast_to(pixels, (*pixels.shape[:3], 3))
-    return Findings(np.fromiter(map(digest, coloured), np.uint64), None, {})
+def file_statuses(domain: Domain) -> Iterable[str]:
+    """For each of its files, a line that changes when the file does."""
+    for path in domain.files():
+        try:
+            status = os.stat(path)
+            yield f"{path} {status.st_size} {status.st_mtime_ns} {status.st_mode}"
+        except OSError:
+            yield path
 
 
-def _read(folder: Path, key: str) -> Store:
-    content = json.loads((folder / f"{key}.json").read_bytes())
-    digests = np.frombuffer(bytes.fromhex(content["digests"]), np.uint64)
-    broken = {int(position): reason for position, reason in content["broken"].items()}
-    thumbnails = np.load(folder / f"{key}.thumbnails", mmap_mode="r")
-    pixels = np.load(folder / f"{key}.npy", mmap_mode="r")
-    if thumbnails.shape[1:] != THUMBNAIL_SHAPE:
-        raise ValueError("the thumbnails are of another size")
-    return Store(pixels, Findings(digests, thumbnails, broken), key)
-
-
-def _has_healed(domain: Domain, findings: Findings, preprocess: Preprocess) -> bool:
-    """A file may have failed through no fault of its own: a missing decoder, a lost connection."""
-    if domain.stream:
-        return False
-    files = (domain.rows[position].image for position in findings.broken)
-    outcomes = read_all(files, lambda file: preprocess.read(file).digest)
-    return any(not isinstance(outcome, UnreadableImage) for outcome in outcomes)
-
-
-def _write(domain: Domain, count: int, preprocess: Preprocess, stem: Path) -> None:
-    """Appends to a plain file: a full disk is then an error, where a mapped one would crash."""
-    shape = (count, preprocess.size, preprocess.size, 3)
-    needed, free = int(np.prod(shape)), shutil.disk_usage(stem.parent).free
-    if needed > free:
-        raise UserError(
-            f"caching {domain.name} needs {needed / 1e9:.1f} GB, and {stem.parent} has "
-            f"{free / 1e9:.1f} GB free; give another `cache_dir` or a smaller `image_size`"
-        )
-    black = np.zeros(shape[1:], np.uint8)
-    with replacing(stem.with_suffix(".npy")) as scratch, scratch.open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        findings = _decode(
-            domain,
-            count,
-            preprocess,
-            lambda pixels: resize(pixels, preprocess.size),
-            lambda row: file.write((black if row is None else row).tobytes()),
-        )
-    with replacing(stem.with_suffix(".thumbnails")) as scratch, scratch.open("wb") as file:
-        np.save(file, np.asarray(findings.thumbnails))
-    content = {"digests": findings.digests.tobytes().hex(), "broken": findings.broken}
-    write_json(stem.with_suffix(".json"), {"format": FORMAT, **content}, indent=None)
-
-
-def _decode(
-    domain: Domain,
-    count: int,
-    preprocess: Preprocess,
-    shrink: Callable[[Pixels], Pixels],
-    keep: Callable[[Pixels | None], object],
-) -> Findings:
-    def work(file: ImageInput) -> tuple[int, Pixels, Pixels]:
-        picture = preprocess.read(file)
-        return picture.digest, thumbnail(picture.pixels), shrink(picture.pixels)
-
-    digests = np.zeros(count, np.uint64)
-    thumbnails = np.zeros((count, *THUMBNAIL_SHAPE), np.uint8)
-    broken = {}
-    outcomes = read_all(domain.images(), work)
-    with progress_bar(outcomes, f"reading {domain.name}", count) as progress:
-        for position, outcome in enumerate(progress):
-            if isinstance(outcome, UnreadableImage):
-                broken[position] = outcome.reason
-                keep(None)
-            else:
-                digests[position], thumbnails[position], pixels = outcome
-                keep(pixels)
-    return Findings(digests, thumbnails, broken)
-
-
-def _status(path: str) -> str:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return path
-    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_mode}"
-
-
-def _hash(texts: Iterable[str]) -> str:
+def text_digest(texts: Iterable[str]) -> str:
     hashed = hashlib.sha256()
     for text in texts:
         hashed.update(os.fsencode(text) + b"\0")
     return hashed.hexdigest()[:24]
+
+
+def _generate(domain: Domain, size: int = 0) -> Store:
+    pixels = np.asarray(domain.images())
+    digests = list(map(digest, np.broadcast_to(pixels, (*pixels.shape[:3], 3))))
+    if size and pixels.shape[1:3] != (size, size):
+        pixels = np.stack([resize(image, size) for image in pixels])
+    return Store(pixels, None, Findings(digests), f"{domain.origin}-{size}")
+
+
+def _writable_folder(cache: Cache) -> Path | None:
+    with suppress(OSError):
+        if cache.root and os.access(folder := cache.folder("images"), os.W_OK):
+            return folder
+    return None
+
+
+def _record(size: int) -> np.dtype[Any]:
+    return np.dtype([("pixels", "u1", (size, size, 3)), ("thumbnail", "u1", THUMBNAIL_SHAPE)])
+
+
+def _mapped(file: Path | IO[bytes], size: int, findings: Findings, key: str) -> Store:
+    records: NDArray[Any] = np.memmap(file, _record(size), "r", shape=len(findings.digests))
+    return Store(records["pixels"], records["thumbnail"], findings, key)
+
+
+def _has_healed(domain: Domain, findings: Findings, preprocess: Preprocess) -> bool:
+    """A file may have failed through no fault of its own: a missing decoder, a lost connection."""
+    files = [] if domain.stream else [domain.rows[row].image for row in findings.broken]
+    return any(isinstance(outcome, Prepared) for outcome in preprocess.prepare(files))
+
+
+def _write(domain: Domain, preprocess: Preprocess, file: IO[bytes], folder: Path) -> Findings:
+    """Writes a plain file: a full disk is then an error, where a mapped one would crash."""
+    record_bytes = _record(preprocess.size).itemsize
+    needed, free = len(domain.rows) * record_bytes, shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"caching {domain.name} needs {needed / 1e9:.1f} GB, and {folder} has "
+            f"{free / 1e9:.1f} GB free; give another `cache_dir` or a smaller `image_size`"
+        )
+
+    def keep(row: int, prepared: Prepared) -> None:
+        file.seek(row * record_bytes)
+        file.write(prepared.pixels.tobytes() + prepared.thumbnail.tobytes())
+
+    findings = _decode(domain, preprocess, keep)
+    file.truncate(needed)
+    return findings
+
+
+def _decode(
+    domain: Domain, preprocess: Preprocess, keep: Callable[[int, Prepared], None]
+) -> Findings:
+    findings, outcomes = Findings(), preprocess.prepare(domain.images())
+    with progress_bar(outcomes, f"reading {domain.name}", len(domain.rows)) as progress:
+        for row, outcome in enumerate(progress):
+            if isinstance(outcome, UnreadableImage):
+                findings.digests.append(0)
+                findings.broken[row] = outcome.reason
+                continue
+            keep(row, outcome)
+            findings.digests.append(outcome.digest)
+            if are_blank(outcome.thumbnail[None])[0]:
+                findings.blank.append(row)
+            if outcome.doubts:
+                findings.doubts[row] = outcome.doubts
+    return findings

@@ -66,18 +66,6 @@ def can_be_scored(images_by_label: Mapping[str, int], known: Container[str]) -> 
     return left_out < tolerated * sum(images_by_label.values())
 
 
-def choose_heads(heads: str, sources: Sequence[Collection[str]]) -> tuple[bool, str]:
-    """Whether sources with these classes share one head, and the reason, for the user."""
-    if heads != "auto":
-        shared, reason = heads == "shared", f"`heads={heads}`"
-    elif shared := nearly_same(sources):
-        reason = "they name the same classes, or nearly; `heads=per_domain` overrides"
-    else:
-        reason = "they name different classes; `heads=shared` overrides"
-    choice = "the sources share one head" if shared else "each source has its own head"
-    return shared, f"{choice} ({reason})"
-
-
 def nearly_same(domains: Sequence[Collection[str]]) -> bool:
     """Whether most of every domain's classes are named by most of the domains."""
     keys = [set(map(name_key, classes)) for classes in domains]

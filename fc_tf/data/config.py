@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import platformdirs
-
+from fc_tf.utils.cache import cache_root
 from fc_tf.utils.settings import setting
 
 DATASETS = (
@@ -35,6 +35,16 @@ class ReadingConfig:
     match_classes: str = setting(
         "loose", "loose ignores case and spacing in class names", choices=("loose", "exact")
     )
+    bands: tuple[int, ...] = setting(
+        (), "the band to read as grey, or three as colours, counted from 1", minimum=1
+    )
+    frame: int = setting(0, "the page or frame to read of each image, counted from 1")
+
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """The keywords of `Preprocess` that were chosen here."""
+        chosen = {"bands": self.bands, "frame": self.frame}
+        return {name: value for name, value in chosen.items() if value}
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,11 @@ class DataConfig(ReadingConfig):
     )
     val_fraction: float = setting(
         0.0, "share of each source held out for validation, unless it has a val split", maximum=0.9
+    )
+    split_by: str = setting(
+        "group",
+        "whether drawn splits keep groups and near copies together, or take each image alone",
+        choices=("group", "image"),
     )
     images_per_domain: int = setting(0, "most training images taken from a source; 0 takes all")
     pacs_protocol: str = setting(
@@ -68,7 +83,7 @@ class DataConfig(ReadingConfig):
 
     @property
     def cache_root(self) -> Path:
-        return Path(self.cache_dir or platformdirs.user_cache_dir("fc_tf")).expanduser()
+        return cache_root(self.cache_dir)
 
     @property
     def channels(self) -> int:

@@ -103,10 +103,11 @@ class Dataset:
     def in_splits(self, *names: str) -> "Dataset":
         return self.take([row.split in names for row in self])
 
-    def start_of(self, domain: str) -> int:
-        """The `index` of a listing's first row."""
+    def span(self, domain: str) -> slice:
+        """Where a listing's rows lie in the dataset as it was read."""
         earlier = itertools.takewhile(lambda one: one.name != domain, self.listings.values())
-        return sum(len(one.rows) for one in earlier)
+        start = sum(len(one.rows) for one in earlier)
+        return slice(start, start + len(self.listings[domain].rows))
 
     def fingerprint(self, digests: NDArray[np.uint64]) -> Fingerprint:
         """From the content digest of each row's image."""
@@ -137,7 +138,9 @@ class Dataset:
         partition = self._divided(
             sources, target, Vocabulary(taught.labels, exact) if is_spelled else None
         )
-        if to_learn and len(classes := partition.sources.classes) < 2:
+        heads = Counter(domain for domain, _ in {(row.domain, row.label) for row in taught})
+        classes = partition.sources.classes
+        if to_learn and (len(classes) if shared else max(heads.values(), default=0)) < 2:
             found = f"is only one class, {classes[0]}" if classes else "is no training image"
             fix = f"add class folders or a label file ({self.layout})"
             raise UserError(
@@ -276,8 +279,8 @@ def _find(given: Any, config: DataConfig, one_source: bool) -> tuple[DataConfig,
     if given is None:
         if config.dataset == "folder" and not config.data_dir:
             raise UserError(
-                "`images` is missing; give `data_dir=FOLDER` of <domain>/<class>/<image>, "
-                "or `images=FOLDER` of <class>/<image>"
+                "`data_dir` is missing; give a folder of <domain>/<class>/<image> or of "
+                "<class>/<image>, or a label file"
             )
         return config, find_domains(config)
     if isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ())):

@@ -9,8 +9,9 @@ import numpy as np
 from fc_tf.data.audit.checks import find_problems
 from fc_tf.data.classes import Vocabulary, merged_spellings
 from fc_tf.data.config import DataConfig
+from fc_tf.data.dataset import Dataset
+from fc_tf.data.images.copies import are_blank, find_copies
 from fc_tf.data.images.decoder import Pixels
-from fc_tf.data.plan import check_addressable, layout_note
 from fc_tf.data.readers import find_domains, holds_domains
 from fc_tf.data.readers.domain import Domain, Row
 from fc_tf.utils.text import printable
@@ -32,9 +33,8 @@ class Labelled:
 def read_domains(config: DataConfig) -> Labelled:
     """Every domain of `data_dir`. Classes that differ only in spelling become one."""
     found = find_domains(config)
-    check_addressable(config, found)
     domains = [read() for read in found.values()]
-    return _labelled(domains, layout_note(config, domains), config.match_classes == "exact")
+    return _labelled(domains, Dataset.of(domains, config).layout, config.match_classes == "exact")
 
 
 def read_classes(images: str, config: DataConfig | None = None) -> Labelled:
@@ -44,7 +44,7 @@ def read_classes(images: str, config: DataConfig | None = None) -> Labelled:
     # Folders side by side are classes apart: `A` and `a` may be glyphs.
     is_plain = all(domain.layout == "<class>/<image>" for domain in domains)
     exact = is_plain or config.match_classes == "exact"
-    labelled = _labelled(domains, layout_note(config, domains), exact)
+    labelled = _labelled(domains, Dataset.of(domains, config).layout, exact)
     return replace(labelled, rows=[row._replace(domain="") for row in labelled.rows])
 
 
@@ -59,7 +59,9 @@ def serious_findings(
     Without thumbnails, resized copies and blank images are not looked for.
     """
     stacked = None if thumbnails is None else np.stack(thumbnails)
-    problems = find_problems(rows, np.fromiter(digests, np.uint64), stacked, targets)
+    problems = find_problems(
+        rows, find_copies(np.fromiter(digests, np.uint64), stacked), are_blank(stacked), targets
+    )
     return [problem.message for problem in problems if problem.is_serious]
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fc_tf.data.images.copies import Copies
+
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
@@ -42,7 +44,7 @@ class Split:
         )
 
 
-def merge_groups(named: Sequence[str], copies: Any) -> Integers:
+def merge_groups(named: Sequence[str], copies: Copies) -> Integers:
     """A number for each image, equal for those that share a named group or are near copies."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from fc_tf.data.benchmark import plan_benchmark
 from fc_tf.data.config import DataConfig
-from fc_tf.data.plan import plan_benchmark
 from fc_tf.methods.config import ModelConfig, RunConfig
 from fc_tf.studies.search import RANGES, SELECTION_RULES, draw_trial
 from fc_tf.studies.study import PER_RUN, RunKey, Study, learns_loss

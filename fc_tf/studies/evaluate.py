@@ -1,7 +1,6 @@
 """Scores any served model on target domains, as training scores its own."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fc_tf.data.benchmark import Split, Target
-from fc_tf.data.classes import can_be_scored, name_key, spellings
 from fc_tf.data.config import DataConfig
 from fc_tf.methods.config import RunConfig
 from fc_tf.metrics.decathlon import decathlon_score
@@ -76,9 +74,8 @@ def evaluate(
     probabilities_of = model.head.probabilities if model.head else None
     scores = {}
     for target in progress_bar(targets, unit=" targets"):
-        named = _named_as_by_head(target, classes)
         scores[target.name] = {
-            **score_target(named, features_of, probabilities_of, classes, probes, seed),
+            **score_target(target, features_of, probabilities_of, classes, probes, seed),
             "trained_on": target.name in seen,
         }
     result = {"format": FORMAT, "seed": seed, "targets": scores}
@@ -120,25 +117,3 @@ def _rows(scores: Mapping[str, Any]) -> dict[str, float]:
     for count, draws in scores.get("shots", {}).items():
         rows[f"KNN, {count} shots"] = draws["mean"]
     return rows
-
-
-def _named_as_by_head(target: Target, head_classes: Sequence[str]) -> Target:
-    """Spells the target's classes as the head does, if the head knows most of its images."""
-    known = spellings(head_classes)
-    names = [n if n in head_classes else known.get(name_key(n), n) for n in target.classes]
-    images = Counter(names[label] for label in target.test.labels)
-    if not can_be_scored(images, head_classes):
-        return replace(target, known_classes=False)
-    classes, positions = np.unique(names, return_inverse=True)
-
-    def relabel(split: Split) -> Split:
-        return replace(split, labels=positions[split.labels].astype(np.int32))
-
-    return Target(
-        target.name,
-        tuple(classes.tolist()),
-        relabel(target.test),
-        relabel(target.probe_train),
-        relabel(target.probe_test),
-        unseen=relabel(target.unseen) if target.unseen else None,
-    )

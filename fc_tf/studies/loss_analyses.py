@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, logit
 
-from fc_tf.data.benchmark import Split
+from fc_tf.data.benchmark import Split, plan_benchmark
 from fc_tf.data.config import DataConfig
-from fc_tf.data.plan import plan_benchmark
 from fc_tf.data.splits import subsample
 from fc_tf.methods.config import MachineConfig, ModelConfig
 from fc_tf.methods.itl import shape

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fc_tf.data.benchmark import Benchmark
+from fc_tf.data.benchmark import Benchmark, plan_benchmark
 from fc_tf.data.config import DataConfig
-from fc_tf.data.plan import plan_benchmark
 from fc_tf.studies.design import Run
 from fc_tf.studies.study import RunKey, Study, learns_loss
 from fc_tf.training.provenance import Provenance, changed_domains, changed_files

@@ -5,8 +5,8 @@ import logging
 from pathlib import Path
 
 from fc_tf.backbones.weights import locate_weights
+from fc_tf.data.benchmark import plan_benchmark
 from fc_tf.data.config import DataConfig
-from fc_tf.data.plan import plan_benchmark
 from fc_tf.methods.config import ModelConfig, RunConfig
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fc_tf import migrations
-from fc_tf.data.benchmark import Benchmark, Source
+from fc_tf.data.benchmark import Benchmark, Source, plan_benchmark
 from fc_tf.data.fingerprint import Fingerprint
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.plan import plan_benchmark
 from fc_tf.methods.config import RunConfig
 from fc_tf.methods.loss_file import find_learned
 from fc_tf.training import checkpoints
@@ -241,5 +240,8 @@ def _change_since_release(benchmark: Benchmark, folder: RunFolder) -> str:
     content: Mapping[str, Any] = checkpoints.load(folder.checkpoint("latest"))
     if "data" not in content:
         raise UserError(f"{folder.provenance} is missing; restore it, or give another `run_dir`")
-    is_same = content["data"] == [source.train.key for source in benchmark.sources]
+    assert benchmark.dataset and benchmark.preprocess
+    sources = (benchmark.dataset.listings[source.name] for source in benchmark.sources)
+    keys = [migrations.first_release_key(one, benchmark.preprocess.size) for one in sources]
+    is_same = content["data"] == keys
     return "" if is_same else "the source images have changed"

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from fc_tf.backbones.catalog import find_backbone
 from fc_tf.backbones.weights import locate_weights
-from fc_tf.data.benchmark import Plan
+from fc_tf.data.benchmark import Plan, plan_benchmark
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.plan import plan_benchmark
 from fc_tf.methods.catalog import find_method
 from fc_tf.methods.config import MachineConfig, RunConfig
 from fc_tf.methods.loss_file import find_learned

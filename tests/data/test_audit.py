@@ -7,8 +7,8 @@ from image_files import scene
 from PIL import Image
 
 from fc_tf.cli import execute
+from fc_tf.data.benchmark import plan_benchmark
 from fc_tf.data.images import copies
-from fc_tf.data.plan import plan_benchmark
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from fc_tf.data.plan import list_domains, plan_benchmark
+from fc_tf.data.benchmark import plan_benchmark
+from fc_tf.data.dataset import read
 from fc_tf.data.readers import benchmarks
 from fc_tf.utils.errors import UserError
 
@@ -70,18 +71,17 @@ def test_pacs_as_domainbed_splits_it(tree, small_pacs, configure, has_lists):
 
 def test_the_real_pacs_lists_cover_the_real_folders(real_data, configure):
     root = real_data("pacs112.tar.gz")
-    listing = list_domains(configure(root, dataset="pacs"))
-    assert listing.shared
-    listed = sorted(path for domain in listing.sources for path in domain.files())
+    listed = sorted(read(config=configure(root, dataset="pacs")).images)
     assert len(listed) == 9991
     assert listed == sorted(map(str, root.glob("pacs/*/*/*")))
 
 
 def test_the_mini_decathlon_gets_a_head_per_domain(real_data, configure):
     root = real_data("mini_decathlon.tar.gz") / "mini_decathlon"
-    listing = list_domains(configure(root, target="flowers102,dtd10,eurosat5"))
-    assert not listing.shared
-    assert [len(domain.classes()) for domain in listing.sources] == [100, 100, 2, 10, 43, 150]
+    config = configure(root, target="flowers102,dtd10,eurosat5")
+    plan, listings = plan_benchmark(config), read(config=config).listings
+    assert not plan.shared
+    assert [len(listings[name].classes()) for name in plan.sources] == [100, 100, 2, 10, 43, 150]
 
 
 def test_the_organisers_annotations(real_data, configure, tmp_path):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from fc_tf.data import cache
+from fc_tf.data.benchmark import load_targets, plan_benchmark
 from fc_tf.data.images import formats
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.plan import load_targets, plan_benchmark
 from fc_tf.utils.errors import RunFailed
 
 

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from image_files import encode, scene
 from layouts import LAYOUTS, WITH_SPLITS, Item
 
+from fc_tf.data.benchmark import plan_benchmark
 from fc_tf.data.classes import name_key
 from fc_tf.data.config import DataConfig
+from fc_tf.data.dataset import read as read_dataset
 from fc_tf.data.labelled import holds_domains, read_classes, read_domains
-from fc_tf.data.plan import list_domains, plan_benchmark
 from fc_tf.data.readers import walk
 from fc_tf.utils.errors import UserError
 
@@ -284,7 +285,7 @@ def test_names_that_flags_or_models_cannot_hold(
 ):
     root = write(LAYOUTS["plain"](make_items(domains, labels)), tmp_path / "data")
     with pytest.raises(UserError, match=message):
-        list_domains(configure(root, target=target))
+        read_dataset(config=configure(root, target=target))
 
 
 def test_the_limits_on_nesting_and_rows(tmp_path):

@@ -1,6 +1,7 @@
 import pytest
 
-from fc_tf.data.plan import list_domains, load_targets
+from fc_tf.data.benchmark import load_targets
+from fc_tf.data.dataset import read
 from fc_tf.utils.errors import UserError
 
 HEADER = "path,label,domain,split\n"
@@ -36,7 +37,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, manifest, text
     folder = tmp_path / "data" / "x"
     assert {
         domain.name: [(r.image, r.label, r.split) for r in domain.rows]
-        for domain in list_domains(manifest(text)).sources
+        for domain in read(config=manifest(text)).listings.values()
     } == {
         "a": [(f"{folder}/0.png", "cat", "train"), (f"{folder}/1.png", "dog", "val")],
         "b": [(f"{folder}/2.png", "cat", "train")],
@@ -59,12 +60,12 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, manifest, text
 )
 def test_an_ambiguous_manifest_is_refused_with_its_line(manifest, text, message):
     with pytest.raises(UserError, match=message):
-        list_domains(manifest(text))
+        read(config=manifest(text))
 
 
 def test_another_encoding_is_refused(manifest):
     with pytest.raises(UserError, match="save it as CSV UTF-8"):
-        list_domains(manifest(CLEAN.replace("cat", "café"), "cp1252"))
+        read(config=manifest(CLEAN.replace("cat", "café"), "cp1252"))
 
 
 def test_a_missing_file_is_named_and_skipped(manifest, log):

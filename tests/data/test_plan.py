@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 
+from fc_tf.data.benchmark import load_targets, plan_benchmark
 from fc_tf.data.classes import name_key, nearly_same
 from fc_tf.data.images.decoder import decode
-from fc_tf.data.plan import load_targets, plan_benchmark
 from fc_tf.utils.errors import UserError
 
 PETS = [f"{domain}/{label}" for domain in "abc" for label in ("cat", "dog")]

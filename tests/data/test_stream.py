@@ -5,8 +5,7 @@ from PIL import Image
 
 from fc_tf import make_config
 from fc_tf.data.augment import augment
-from fc_tf.data.benchmark import Split
-from fc_tf.data.plan import plan_benchmark
+from fc_tf.data.benchmark import Split, plan_benchmark
 from fc_tf.data.stream import Draw, stream
 
 SIZES = (5, 40, 12, 7)

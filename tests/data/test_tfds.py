@@ -4,7 +4,7 @@ import socket
 import numpy as np
 import pytest
 
-from fc_tf.data.plan import load_targets, plan_benchmark
+from fc_tf.data.benchmark import load_targets, plan_benchmark
 from fc_tf.data.readers import tfds as source
 from fc_tf.utils.errors import UserError
 

@@ -4,7 +4,7 @@ import numpy as np
 import toy
 
 from fc_tf import make_config, train
-from fc_tf.data.plan import plan_benchmark
+from fc_tf.data.benchmark import plan_benchmark
 from fc_tf.training.assembly import assemble, set_up_machine
 
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fc_tf.data.images.copies import are_blank, find_copies
-from fc_tf.data.images.decoder import Pixels
+from fc_tf.data.images.copies import Copies
 from fc_tf.data.readers.domain import EVERY_SPLIT, Row
 from fc_tf.utils.text import counted, printable, some
 
@@ -18,6 +17,8 @@ IMBALANCE = 4
 """The ratio of a domain's largest class to its smallest that earns a warning."""
 _MAX_PLACES = 20
 """An image that is in more is not reported for every pair of them."""
+
+_Pair = tuple[int, int]
 
 
 class Problem(NamedTuple):
@@ -29,6 +30,8 @@ class Problem(NamedTuple):
     groups: Sequence[Sequence[int]] = ()
     """Positions among the rows. Copies of one picture make a group."""
     is_serious: bool = True
+    flatters: str | None = None
+    """The domain whose scores it inflates, if any."""
 
     @property
     def message(self) -> str:
@@ -36,23 +39,30 @@ class Problem(NamedTuple):
 
 
 class _Overlap(NamedTuple):
-    """Two places that hold the same picture."""
+    """Two places that hold what should be in one."""
 
-    one: str
-    other: str
-    domain: str | None
-    """The one that both places are in, or None if they are domains."""
+    where: str
     harm: str
+    flatters: str | None = None
 
 
 def find_problems(
     rows: Sequence[Row],
-    digests: NDArray[np.uint64],
-    thumbnails: Pixels | None,
+    copies: Copies,
+    blank: NDArray[np.bool_],
     targets: Collection[str] = (),
     shared: bool = True,
 ) -> list[Problem]:
-    """Of readable images. `shared` says whether the sources are meant to have the same classes."""
+    """Audits readable images.
+
+    Args:
+        rows: Those of the sources and of the targets.
+        copies: What `find_copies` finds among them.
+        blank: What `are_blank` says of each.
+        targets: The names of the held-out domains.
+        shared: Whether the sources are meant to have the same classes.
+    """
+    rows = [r if isinstance(r.label, str) else r._replace(label=str(r.label)) for r in rows]
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for row in rows:
         counts[row.domain][row.label] += 1
@@ -62,9 +72,11 @@ def find_problems(
         for name, own in counts.items():
             counts[name] = Counter({label: own[label] for label in own if label in known}) or own
     return [
-        *_copies(rows, digests, thumbnails, targets),
-        *_blanks(rows, thumbnails),
-        *_foreign_splits(rows),
+        *_copies(rows, copies, targets),
+        *_divided_groups(rows, targets),
+        *_repeats(rows, copies),
+        *_blanks(rows, blank),
+        *_untrained_classes(rows),
         *(_uneven_classes(sources) if shared else ()),
         *(problem for name, own in counts.items() for problem in _class_sizes(name, own)),
     ]
@@ -75,82 +87,114 @@ def name_at(rows: Sequence[Row], position: int) -> str:
     return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {position}"
 
 
-def _copies(
-    rows: Sequence[Row],
-    digests: NDArray[np.uint64],
-    thumbnails: Pixels | None,
-    targets: Collection[str],
-) -> Iterator[Problem]:
-    pairs_by_overlap: dict[_Overlap, list[tuple[int, int]]] = defaultdict(list)
-    repeated = []
-    for group in find_copies(digests, thumbnails).sets():
-        members: dict[tuple[str, str, str], list[int]] = defaultdict(list)
-        for position in group.tolist():
-            row = rows[position]
-            members[row.domain, row.split, row.label].append(position)
-        repeated += [same for same in members.values() if len(same) > 1]
-        pairs: dict[_Overlap, tuple[int, int]] = {}
-        firsts = [same[0] for same in members.values()]
-        for pair in _pairs(firsts):
-            for overlap in _overlaps(rows[pair[0]], rows[pair[1]], targets):
-                pairs.setdefault(overlap, pair)
-        for overlap, pair in pairs.items():
-            pairs_by_overlap[overlap].append(pair)
+def _copies(rows: Sequence[Row], copies: Copies, targets: Collection[str]) -> Iterator[Problem]:
+    identical = {p: same[0] for same in copies.sets("identical") for p in same.tolist()}
+    found: dict[_Overlap, dict[_Pair, str]] = defaultdict(dict)
+    for same in copies.sets("identical", "resized"):
+        for overlap, pair in _overlaps(rows, same.tolist(), targets, of_labels=True).items():
+            is_exact = identical.get(pair[0], -1) == identical.get(pair[1])
+            found[overlap][pair] = "identical images" if is_exact else "resized copies"
+    told = {(overlap, one) for overlap, pairs in found.items() for one, _ in pairs}
+    # A mirrored or turned picture may rightly have another label, as `b` and `d` have.
+    for related in copies.sets():
+        for overlap, pair in _overlaps(rows, related.tolist(), targets).items():
+            if not any((overlap, position) in told for position in related.tolist()):
+                found[overlap][pair] = "altered copies"
+    for (where, harm, flatters), kinds in found.items():
+        named = " and ".join(sorted(set(kinds.values())))
+        examples = (
+            f"{name_at(rows, one)} {'=' if kind == 'identical images' else '~'} "
+            f"{name_at(rows, other)}"
+            for (one, other), kind in kinds.items()
+        )
+        summary = f"{counted(len(kinds))} {where} ({named}), {harm}"
+        yield Problem(summary, some(examples, 3), where, list(kinds), flatters=flatters)
 
-    def shown(pairs: Sequence[Sequence[int]]) -> str:
-        signs = ("=" if digests[one] == digests[other] else "~" for one, other, *_ in pairs)
-        named = zip(pairs, signs, strict=True)
-        return some((f"{name_at(rows, p[0])} {sign} {name_at(rows, p[1])}" for p, sign in named), 3)
 
-    for (one, other, domain, harm), found in pairs_by_overlap.items():
-        where = f"in both {one} and {other}" + (f" of {domain}" if domain else "")
-        exact = sum(digests[first] == digests[second] for first, second in found)
-        kinds = {"identical images": exact > 0, "resized copies": exact < len(found)}
-        kind = " and ".join(name for name, occurs in kinds.items() if occurs)
-        yield Problem(f"{counted(len(found))} {where} ({kind}), {harm}", shown(found), where, found)
-    if repeated:
+def _divided_groups(rows: Sequence[Row], targets: Collection[str]) -> Iterator[Problem]:
+    members, found = defaultdict(list), defaultdict(list)
+    for position, row in enumerate(rows):
+        if row.group:
+            members[row.group].append(position)
+    for own in members.values():
+        for overlap, pair in _overlaps(rows, own, targets).items():
+            found[overlap].append(pair)
+    for (where, harm, flatters), pairs in found.items():
+        summary = f"{counted(len(pairs), 'group')} with images {where}, {harm}"
+        names = some((rows[one].group for one, _ in pairs), 3)
+        yield Problem(summary, names, f"its group is {where}", pairs, flatters=flatters)
+
+
+def _repeats(rows: Sequence[Row], copies: Copies) -> Iterator[Problem]:
+    sets = copies.sets("identical", "resized")
+    places = (own for same in sets for own in _by_place(rows, same.tolist()))
+    if repeated := [own for own in places if len(own) > 1]:
+        names = some((" and ".join(name_at(rows, p) for p in own[:2]) for own in repeated), 3)
         summary = f"{counted(len(repeated))} repeated within a class"
-        yield Problem(summary, shown(repeated), "repeated", repeated, is_serious=False)
+        yield Problem(summary, names, "repeated", repeated, is_serious=False)
 
 
-def _pairs(positions: Sequence[int]) -> Iterator[tuple[int, int]]:
-    yield from itertools.combinations(positions[:_MAX_PLACES], 2)
-    yield from ((positions[0], position) for position in positions[_MAX_PLACES:])
+def _by_place(rows: Sequence[Row], positions: Sequence[int]) -> list[list[int]]:
+    places = defaultdict(list)
+    for position in positions:
+        row = rows[position]
+        places[row.domain, row.split, row.label].append(position)
+    return list(places.values())
 
 
-def _overlaps(one: Row, other: Row, targets: Collection[str]) -> Iterator[_Overlap]:
+def _overlaps(
+    rows: Sequence[Row], related: Sequence[int], targets: Collection[str], of_labels: bool = False
+) -> dict[_Overlap, _Pair]:
+    """The places that related images are divided between, with a pair that shows each."""
+    firsts = [own[0] for own in _by_place(rows, related)]
+    pairs = [*itertools.combinations(firsts[:_MAX_PLACES], 2)]
+    pairs += [(firsts[0], position) for position in firsts[_MAX_PLACES:]]
+    found: dict[_Overlap, _Pair] = {}
+    for pair in pairs:
+        for overlap in _between(rows[pair[0]], rows[pair[1]], targets, of_labels):
+            found.setdefault(overlap, pair)
+    return found
+
+
+def _between(one: Row, other: Row, targets: Collection[str], of_labels: bool) -> Iterator[_Overlap]:
     if one.domain != other.domain:
-        is_leak = (one.domain in targets) != (other.domain in targets)
-        harm = "which flatters the target's scores" if is_leak else "so neither is new to the other"
-        first, second = sorted((one.domain, other.domain))
-        yield _Overlap(first, second, None, harm)
+        both = sorted((one.domain, other.domain))
+        where, held = f"in both {' and '.join(both)}", [name for name in both if name in targets]
+        if len(held) == 1:
+            yield _Overlap(where, "which flatters the target's scores", held[0])
+        else:
+            yield _Overlap(where, "so neither is new to the other")
         return
+    of_domain = f" of {one.domain}" if one.domain else ""
     if one.split != other.split:
-        first, second = sorted((one.split, other.split), key=EVERY_SPLIT.index)
-        yield _Overlap(first, second, one.domain, "which flatters its scores")
-    if one.label != other.label:
-        first, second = sorted((one.label, other.label))
-        yield _Overlap(first, second, one.domain, "so one label is wrong")
+        splits = " and ".join(sorted((one.split, other.split), key=EVERY_SPLIT.index))
+        yield _Overlap(f"in both {splits}{of_domain}", "which flatters its scores", one.domain)
+    if of_labels and one.label != other.label:
+        labels = " and ".join(sorted((one.label, other.label)))
+        yield _Overlap(f"in both {labels}{of_domain}", "so one label is wrong")
 
 
-def _blanks(rows: Sequence[Row], thumbnails: Pixels | None) -> Iterator[Problem]:
-    if thumbnails is not None and (blank := np.flatnonzero(are_blank(thumbnails)).tolist()):
-        names = some((name_at(rows, position) for position in blank), 3)
-        summary = f"{counted(len(blank), 'blank image')}, of one colour throughout"
-        yield Problem(summary, names, "blank", [[position] for position in blank])
+def _blanks(rows: Sequence[Row], blank: NDArray[np.bool_]) -> Iterator[Problem]:
+    if positions := np.flatnonzero(blank).tolist():
+        names = some((name_at(rows, position) for position in positions), 3)
+        summary = f"{counted(len(positions), 'blank image')}, of one colour throughout"
+        yield Problem(summary, names, "blank", [[position] for position in positions])
 
 
-def _foreign_splits(rows: Sequence[Row]) -> Iterator[Problem]:
-    """As when folders name the classes, and a list of test images numbers them."""
+def _untrained_classes(rows: Sequence[Row]) -> Iterator[Problem]:
     labels = defaultdict(set)
     for row in rows:
         labels[row.domain, row.split].add(row.label)
     for (domain, split), own in labels.items():
-        if (trained := labels.get((domain, "train"))) and trained.isdisjoint(own):
+        name, trained = domain or "the data", labels.get((domain, "train"), own)
+        # As when folders name the classes, and a list of test images numbers them.
+        if trained.isdisjoint(own):
             yield Problem(
-                f"{split} and train of {domain or 'the data'} have no class in common, as "
+                f"{split} and train of {name} have no class in common, as "
                 f"{min(own)} and {min(trained)} show; name the classes alike in both"
             )
+        if untrained := sorted(own - trained):
+            yield Problem(f"{name} has no training image of {some(untrained)}, which {split} has")
 
 
 def _uneven_classes(sources: dict[str, Counter[str]]) -> Iterator[Problem]:
