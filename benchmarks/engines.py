@@ -30,7 +30,7 @@ from benchmarks.folds import Fold
 from benchmarks.suite import run_peer
 from fc_tf.data.images.preprocess import spread
 from fc_tf.data.readers.walk import find_images, subfolders
-from fc_tf.model.feature_cache import NO_CACHE
+from fc_tf.utils.cache import NO_CACHE
 from fc_tf.utils.files import read_json, write_json
 
 FORMAT = 1

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from fc_tf.model.extractor import StoredExtractor
 
 import fc_tf
 from fc_tf.data.readers.walk import find_images, subfolders
 from fc_tf.model.embed import Embedded
-from fc_tf.model.extractor import StoredExtractor
 from fc_tf.model.model import Model
 from fc_tf.utils.atomic import replacing
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from fc_tf.model.views import VIEWS
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
@@ -24,7 +25,6 @@ from fc_tf.fitting.settings import FitSettings
 from fc_tf.fitting.validation import angle, expected_accuracy
 from fc_tf.model.head import Array
 from fc_tf.model.head_fitting import fit_head
-from fc_tf.model.views import VIEWS
 from fc_tf.utils.files import write_json
 
 FORMAT = 1

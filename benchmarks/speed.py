@@ -28,8 +28,9 @@ from benchmarks import workloads
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.cli import flags, train
 from fc_tf.methods.base import Phase
-from fc_tf.model.extractor import PretrainedExtractor
-from fc_tf.model.forward import FREEZE_FROM
+from fc_tf.model import engines
+from fc_tf.model.encoder import Encoder
+from fc_tf.model.engines.tensorflow import FREEZE_FROM
 from fc_tf.training import presets
 from fc_tf.training.engine import Engine
 
@@ -150,7 +151,7 @@ def time_steps(workload: str, options: argparse.Namespace, peak_rate: float) -> 
 
 
 def time_embed(name: str, options: argparse.Namespace) -> None:
-    extract = PretrainedExtractor(BackboneSettings(name, 112)).forward
+    extract = engines.in_keras(Encoder.pretrained(BackboneSettings(name, 112))).function("whole")
     images = np.random.default_rng(0).integers(0, 256, (extract.batch, 112, 112, 3), np.uint8)
     extract(images, np.arange(FREEZE_FROM) % len(images))
     command = options.torch_python, HERE / "torch_embed.py", f"--backbone={name}", "--batches=2"

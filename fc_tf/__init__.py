@@ -6,6 +6,7 @@ does not import TensorFlow.
 
 import importlib
 import os
+import sys
 from typing import Any
 
 __version__ = "0.3.0"
@@ -42,6 +43,11 @@ _HOMES = {
     "Batch": "data.stream",
 }
 __all__ = list(_HOMES)
+
+# Stored pickles name `unpickle` and `ImageClassifier` in modules that have since moved.
+_HOMES["unpickle"] = "migrations"
+for _moved in ("inference", "inference.model", "api", "api.classifier"):
+    sys.modules[f"{__name__}.{_moved}"] = sys.modules[__name__]
 
 
 def __getattr__(name: str) -> Any:

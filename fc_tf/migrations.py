@@ -3,20 +3,34 @@
 Releases 0.1.0 and 0.2.0 both call themselves 0.1.0, so their files are told apart by content.
 """
 
+import io
 import itertools
 import json
 import logging
+import os
+import re
+import tempfile
+import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import asdict, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import fc_tf
+from fc_tf.backbones import own
+from fc_tf.backbones.build import new_backbone
+from fc_tf.backbones.catalog import find_backbone
+from fc_tf.backbones.weights import named_variables
 from fc_tf.data.cache import file_statuses, text_digest
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import load_tensorflow
+from fc_tf.utils.paths import for_tensorflow
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +71,134 @@ def stored_preprocess(content: Mapping[str, Any]) -> Preprocess:
 
 
 # Models and pickles
+
+_RAN_IN_FLOAT32 = "", "lenet", "resnet18", "resnet50", "alexnet", "dinov2_small"
+"""Format 1 stored no engine, and chose this one for these backbones."""
+_ABSOLUTE_FOLDER = re.compile(r"(?<![\w.:/>-])/(?:[^\s/]+/)+")
+
+
+def model_card(folder: Path, card: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Format 1 held weights by position alone, and 0.1.0 did not even name the backbone.
+
+    Returns today's card, with the weights themselves in place of their digests; and any head's
+    centre, kernel, bias and `unit_length`, which older folders hold nowhere else.
+    """
+    size, blocks = int(card["image_size"]), card.get("blocks", [])
+    upgraded = {"version": "0.1.0", "labels": card["classes"], "engine": "auto"}
+    upgraded |= {"domains": [], "scores": {}, "lineage": [], **card}
+    stored = card.get("preprocess")
+    preprocess = stored_preprocess(stored) if stored else first_release_preprocess(size)
+    upgraded["preprocess"] = preprocess.to_json()
+    load_tensorflow()
+    try:
+        arrays, head = _stored_arrays(folder)
+        encoders = _catalogued(blocks, arrays) or [_uncatalogued(folder, blocks, size)]
+    except MemoryError:
+        raise
+    except Exception as error:  # TensorFlow's, protobuf's and the disk's share no other base.
+        raise UserError(f"{folder} is incomplete or damaged; copy or export it again") from error
+    if len(blocks) <= 1 and encoders[0]["backbone"] in _RAN_IN_FLOAT32:
+        upgraded["engine"] = "float32"
+    if not head:
+        return {**upgraded, "encoders": encoders}, None
+    *centre, kernel, bias = head
+    kernel = kernel.reshape(-1, bias.size)
+    linear = centre[0] if centre else np.zeros(len(kernel), np.float32), kernel, bias.ravel()
+    return {**upgraded, "encoders": encoders}, (*linear, bool(centre))
+
+
+def model_reports(report: Mapping[str, Any], page: str) -> tuple[dict[str, Any], str, str]:
+    """They held the user's paths and pictures. Returns the report, the page and the review page."""
+    listed = [*report.get("to_label", ()), *report.get("likely_wrong_labels", ())]
+    paths = [one.get("path") or one.get("image") or "" for one in listed]
+    folders = [os.path.dirname(path) for path in paths if os.path.isabs(path)]
+    root = os.path.commonpath(folders) if folders else "/"
+
+    def without_paths(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_paths(one) for key, one in value.items()}
+        if isinstance(value, list):
+            return list(map(without_paths, value))
+        if value in paths and os.path.isabs(value):
+            return os.path.relpath(value, root)
+        return _ABSOLUTE_FOLDER.sub("", value) if isinstance(value, str) else value
+
+    return without_paths(dict(report)), "", page
+
+
+def unpickle(packed: bytes, cache_root: str, engine: str) -> Any:
+    """What 0.2.0's pickles name, as `fc_tf.inference.model.unpickle`."""
+    with tempfile.TemporaryDirectory() as folder:
+        zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
+        return fc_tf.load(folder, engine=engine)
+
+
+def _stored_arrays(folder: Path) -> list[list[Any]]:
+    """The extractor's, and the classifier's."""
+    import tensorflow as tf
+
+    with for_tensorflow(folder) as name:
+        reader = tf.train.load_checkpoint(f"{name}/variables/variables")
+
+        def weights_of(part: str) -> list[Any]:
+            keys = (f"{part}/weights/{i}/.ATTRIBUTES/VARIABLE_VALUE" for i in itertools.count())
+            return list(map(reader.get_tensor, itertools.takewhile(reader.has_tensor, keys)))
+
+        return [weights_of("extractor"), weights_of("classifier")]
+
+
+def _catalogued(blocks: list[Any], arrays: list[Any]) -> list[dict[str, Any]] | None:
+    """None unless the arrays are just those of the blocks' backbones: a method may add layers."""
+    encoders, remaining = [], arrays[::-1]
+
+    def take(stages: Any) -> dict[str, Any]:
+        tensors = {}
+        for name, variable in named_variables(stages).items():
+            tensors[name] = remaining.pop()
+            if tensors[name].shape != variable.shape:
+                raise IndexError(name)
+        return tensors
+
+    for (name, size), group in itertools.groupby(blocks, itemgetter("backbone", "image_size")):
+        first, *others = group
+        if own.is_keras_file(name):
+            return None
+        try:
+            colours = {key: tuple(first[key]) for key in ("mean", "deviation")}
+            architecture = replace(find_backbone(name).architecture, **colours)
+            channels = arrays[0].shape[2] if name == "lenet" else 3
+            stages = new_backbone(architecture, size, channels, blank=True).stages
+            encoder = _encoder(first, architecture, take(stages), size, channels)
+            tuned = take(stages[-1:]) if others and others[-1]["view"] == "tuned" else None
+        except (IndexError, UserError):  # The second, where a checkpoint's config cannot be had.
+            return None
+        width = stages[-1].output_shape[-1]
+        encoders.append(encoder | {"width": width, "intermediates": bool(others), "tuned": tuned})
+    return None if remaining else encoders
+
+
+def _uncatalogued(folder: Path, blocks: list[Any], size: int) -> dict[str, Any]:
+    """A run has its network beside the export. Of any other there is only the graph."""
+    import keras
+    import tensorflow as tf
+
+    block = blocks[0] if blocks else {"backbone": "", "revision": ""}
+    if folder.name == "export":
+        with suppress(OSError, TypeError, ValueError):
+            network = keras.saving.load_model(folder.with_name("extractor.keras"), compile=False)
+            encoder = _encoder(block, *own.as_data(network), size, network.input_shape[-1])
+            return encoder | {"width": network.output_shape[-1]}
+    with for_tensorflow(folder) as name:
+        saved = tf.saved_model.load(name)
+    graph = own.frozen(lambda x: saved.extractor.apply(tf.cast(x, tf.uint8)), (size, size, 3))
+    width = saved.extractor.apply.get_concrete_function().output_shapes[-1]
+    return _encoder(block, *graph, size, 3) | {"width": width}
+
+
+def _encoder(block: Any, architecture: Any, weights: Any, size: int, channels: int) -> Any:
+    named = {"backbone": block["backbone"], "revision": block["revision"]}
+    network = {"architecture": asdict(architecture), "image_size": size, "channels": channels}
+    return {**named, **network, "weights": weights, "intermediates": False, "tuned": None}
 
 
 # Runs, searches and studies
@@ -135,9 +277,9 @@ def study_record(stored: Mapping[str, Any]) -> dict[str, Any]:
         return dict(stored)
     shared = with_former_defaults(stored["settings"])
     variants = {}
-    for name, own in stored["variants"].items():
-        whole = with_former_defaults(stored["settings"] | own)
-        variants[name] = {k: v for k, v in whole.items() if k in own or shared.get(k) != v}
+    for name, variant in stored["variants"].items():
+        whole = with_former_defaults(stored["settings"] | variant)
+        variants[name] = {k: v for k, v in whole.items() if k in variant or shared.get(k) != v}
     release = shared.pop("defaults")
     upgraded = {"settings": shared, "variants": variants, "defaults": release}
     return {"search_ranges": "factors", **stored, **upgraded}

@@ -1,3 +1,4 @@
+import functools
 import logging
 import os
 import random
@@ -101,3 +102,25 @@ def unusual_host(capfd):
         keras.config.set_floatx("float32")
         keras.config.set_dtype_policy("float32")
         keras.config.set_image_data_format("channels_last")
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    from image_files import scene
+
+    return np.stack([scene(seed, 32, 32) for seed in range(3)])
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Returns a model of one of `tiny_models.MAKES`, and the folder that it is saved in."""
+
+    @functools.cache
+    def make(name):
+        from tiny_models import MAKES
+
+        model, folder = MAKES[name]().on_engine("float32"), tmp_path_factory.mktemp("tiny") / "m"
+        model.save(folder)
+        return model, folder
+
+    return make

@@ -79,7 +79,6 @@ class Pool:
 def adapt(
     model: Model, images: Sequence[ImageInput], given: list[Given], to_label: int, learned: Learned
 ) -> Model:
-    classifier_of(model)  # Refuses a head that is not linear, before the images are read.
     pool = Pool.of(model, images, given)
     is_labelled = pool.is_labelled
     taught = _taught(model, pool) if is_labelled.any() else model
@@ -125,14 +124,9 @@ def adapt(
 
 
 def classifier_of(model: Model) -> Classifier:
-    head = model.require_head().linear()
-    if head is None:
-        raise UserError(
-            "the model's classifier is not linear, so it cannot be adapted; run `fit` with this "
-            "model on its labelled images, and adapt the model that it makes"
-        )
+    head = model.require_head()
     head = head.origin if isinstance(head, AdaptedHead) else head
-    return Classifier(head, model.card.widths(len(head.kernel)), model.exemplars)
+    return Classifier(head, model.widths, model.exemplars)
 
 
 def _taught(model: Model, pool: Pool) -> Model:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fc_tf.model.head import Array, LinearHead
+from fc_tf.model.head import Array, LinearHead, in_blocks
 
 _MIN_VARIANCE = 1e-8
 
@@ -30,7 +30,3 @@ class Space:
         kernel = kernel * self.scale[:, None]
         bias = bias + (head.centre - self.centre) @ kernel
         return replace(head, kernel=head.kernel + kernel, bias=head.bias + bias)
-
-
-def in_blocks(features: Array, widths: Sequence[int]) -> list[Array]:
-    return np.split(features, np.cumsum(widths)[:-1], axis=-1)

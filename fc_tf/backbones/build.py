@@ -1,21 +1,28 @@
-"""A backbone as settings name it. Only `build` imports TensorFlow."""
+"""A backbone as settings name it. Only building it imports TensorFlow."""
 
 import hashlib
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fc_tf.backbones import hub, own
-from fc_tf.backbones.catalog import find_backbone
-from fc_tf.backbones.entry import BackboneEntry
-from fc_tf.backbones.weights import locate_weights
+from fc_tf.backbones import hub, own, vit_tensors
+from fc_tf.backbones.catalog import BACKBONES, find_backbone
+from fc_tf.backbones.entry import Architecture, BackboneEntry, Checkpoint, Tensors, VitShape
+from fc_tf.backbones.weights import assign, blaming, locate_weights, read_checkpoint
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import load_tensorflow
 
 if TYPE_CHECKING:
     from fc_tf.backbones.base import Backbone
+
+_BUILDERS = {
+    "lenet": "convnets:lenet",
+    "alexnet": "convnets:alexnet",
+    "resnet": "convnets:resnet",
+    "vit": "vit:vit",
+}
 
 
 @dataclass(frozen=True)
@@ -39,10 +46,27 @@ class BackboneSettings:
     def entry(self) -> BackboneEntry:
         return find_backbone(self.backbone)
 
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """Where the weights are published, unless they are local or random."""
+        if self.weights.startswith(hub.PREFIX):
+            return hub.parse(self.weights)
+        return None if self.weights else self.entry.checkpoint
+
+    @property
+    def architecture(self) -> Architecture:
+        """Another checkpoint's weights take pixels as that checkpoint says."""
+        named, checkpoint = self.entry.architecture, self.checkpoint
+        catalogued = {e.checkpoint.repository for e in BACKBONES.values() if e.checkpoint}
+        if not self.weights or not checkpoint or checkpoint.repository in catalogued:
+            return named
+        told = hub.describe(self.weights).architecture
+        return replace(named, mean=told.mean, deviation=told.deviation)
+
     @cached_property
     def revision(self) -> str:
         """Tells these weights from any others. Empty where they are random."""
-        checkpoint = self.entry.checkpoint
+        checkpoint = self.checkpoint
         if checkpoint and not self.weights:
             return f"{checkpoint.repository}@{checkpoint.revision}"
         path = locate_weights(self.backbone, self.weights)
@@ -50,18 +74,38 @@ class BackboneSettings:
             path = Path(self.backbone)
         if path is None:
             return ""
-        if self.weights.startswith(hub.PREFIX):
-            return f"{hub.parse(self.weights).repository}@{path.parent.name}"
+        if checkpoint:
+            return f"{checkpoint.repository}@{path.parent.name}"
         with path.open("rb") as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
-    def build(self) -> "Backbone":
-        return self.build_with(locate_weights(self.backbone, self.weights))
+    def tensors(self) -> Tensors:
+        """The pretrained weights, laid out for this size."""
+        path = locate_weights(self.backbone, self.weights)
+        assert path
+        with blaming(path, self.backbone):
+            tensors = read_checkpoint(path, skip=("text_model.", "logit_"))
+            if isinstance(shape := self.entry.shape, VitShape):
+                vit_tensors.for_images(tensors, shape, self.image_size // shape.patch)
+        return tensors
 
-    def build_with(self, weights: Path | None) -> "Backbone":
-        load_tensorflow()
-        builder = pkgutil.resolve_name(f"{__package__}.{self.entry.builder}")
-        return builder(self.entry, self.image_size, self.channels, weights)
+    def build(self) -> "Backbone":
+        path = locate_weights(self.backbone, self.weights)
+        if own.is_keras_file(self.backbone):
+            load_tensorflow()
+            return own.load(self.entry, self.image_size)
+        backbone = new_backbone(self.architecture, self.image_size, self.channels, bool(path))
+        if path:
+            with blaming(path, self.backbone):
+                assign(backbone.stages, self.tensors())
+        return backbone
+
+
+def new_backbone(architecture: Architecture, size: int, channels: int, blank: bool) -> "Backbone":
+    """A catalogued network with random weights or, to save time, `blank` ones to be filled."""
+    load_tensorflow()
+    builder = pkgutil.resolve_name(f"{__package__}.{_BUILDERS[architecture.kind]}")
+    return builder(architecture, size, channels, blank)
 
 
 def check_size(entry: BackboneEntry, size: int) -> None:

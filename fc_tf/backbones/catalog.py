@@ -2,7 +2,10 @@
 
 from fc_tf.backbones import hub, own
 from fc_tf.backbones.entry import (
+    DINOV2,
     FINE_TUNING,
+    SIGLIP,
+    Architecture,
     BackboneEntry,
     Checkpoint,
     ResNetShape,
@@ -14,20 +17,24 @@ from fc_tf.utils.errors import unknown
 
 _APACHE = "Apache-2.0"
 _ENTRIES = (
-    BackboneEntry("lenet", "lenet:lenet", stages=3, width=128, min_size=16, pretrained=False),
+    BackboneEntry(
+        "lenet", Architecture("lenet"), stages=3, width=128, min_size=16, pretrained=False
+    ),
     resnet(
         "resnet18",
         Checkpoint("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", _APACHE),
         ResNetShape((2, 2, 2, 2)),
+        size=112,
     ),
     resnet(
         "resnet50",
         Checkpoint("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", _APACHE),
         ResNetShape((3, 4, 6, 3), bottleneck=True),
+        size=112,
     ),
     BackboneEntry(
         "alexnet",
-        "alexnet:alexnet",
+        Architecture("alexnet"),
         stages=7,
         width=4096,
         min_size=63,
@@ -36,13 +43,13 @@ _ENTRIES = (
     vit(
         "dinov2_small",
         Checkpoint("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _APACHE),
-        VitShape(width=384, heads=6, blocks=12, patch=14, hidden=1536, class_token=True),
+        VitShape(width=384, heads=6, blocks=12, patch=14, hidden=1536, **DINOV2),
         size=112,
     ),
     vit(
         "dinov2_base",
         Checkpoint("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", _APACHE),
-        VitShape(width=768, heads=12, blocks=12, patch=14, hidden=3072, class_token=True),
+        VitShape(width=768, heads=12, blocks=12, patch=14, hidden=3072, **DINOV2),
         size=168,
     ),
     vit(
@@ -50,7 +57,7 @@ _ENTRIES = (
         Checkpoint(
             "google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", _APACHE
         ),
-        VitShape(width=768, heads=12, blocks=12, patch=16, hidden=3072, class_token=False),
+        VitShape(width=768, heads=12, blocks=12, patch=16, hidden=3072, **SIGLIP),
         size=224,
     ),
 )

@@ -1,10 +1,16 @@
 """What is known of a backbone without importing TensorFlow."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
 
 from fc_tf.utils.settings import Settings
 
-Colour = tuple[float, float, float]
+Colour = tuple[float, ...]
+Tensors = dict[str, np.ndarray]
+"""Weights by name, each as its Keras layer holds it."""
 
 FINE_TUNING: Settings = {
     "steps": 400,
@@ -45,15 +51,53 @@ class VitShape:
     blocks: int
     patch: int
     hidden: int
-    class_token: bool
-    """DINOv2 has one, and scales its branches. SigLIP pools by attention, in a stage of its own."""
+    pooling: Literal["class_token", "attention"]
+    """Attention pools in a stage of its own."""
+    layer_scale: bool
+    activation: Literal["gelu", "gelu_tanh"]
+    epsilon: float = 1e-6
+
+    @property
+    def class_tokens(self) -> int:
+        return int(self.pooling == "class_token")
+
+    @property
+    def stages(self) -> int:
+        return self.blocks + (self.pooling == "attention")
+
+
+DINOV2: dict[str, Any] = {"pooling": "class_token", "layer_scale": True, "activation": "gelu"}
+SIGLIP: dict[str, Any] = {"pooling": "attention", "layer_scale": False, "activation": "gelu_tanh"}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that building a network takes, so that a saved model needs no catalogue."""
+
+    kind: str
+    """One of "lenet", "alexnet", "resnet" or "vit". Or "keras" or "graph": see `own`."""
+    shape: ResNetShape | VitShape | None = None
+    mean: Colour = (0.485, 0.456, 0.406)
+    deviation: Colour = (0.229, 0.224, 0.225)
+    """Both of pixels from 0 to 1."""
+    config: str = ""
+    """That of a "keras" network, as JSON."""
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Architecture":
+        kind, shape = content["kind"], content["shape"]
+        if kind == "resnet":
+            shape = ResNetShape(tuple(shape["depths"]), shape["bottleneck"])
+        elif kind == "vit":
+            shape = VitShape(**shape)
+        colours = tuple(content["mean"]), tuple(content["deviation"])
+        return cls(kind, shape, *colours, content["config"])
 
 
 @dataclass(frozen=True)
 class BackboneEntry:
     name: str
-    builder: str
-    """A function in this package, as "module:function", imported only when it is needed."""
+    architecture: Architecture
     stages: int
     width: int
     """Of the features; 0 where only building the network would tell."""
@@ -62,39 +106,37 @@ class BackboneEntry:
     size_multiple: int = 1
     pretrained: bool = True
     checkpoint: Checkpoint | None = None
-    shape: ResNetShape | VitShape | None = None
-    mean: Colour = (0.485, 0.456, 0.406)
-    deviation: Colour = (0.229, 0.224, 0.225)
     defaults: Settings = field(default_factory=dict)
     """Settings that suit this backbone, used where the user gives none."""
 
+    @property
+    def shape(self) -> ResNetShape | VitShape | None:
+        return self.architecture.shape
 
-def resnet(name: str, checkpoint: Checkpoint, shape: ResNetShape) -> BackboneEntry:
+
+def resnet(name: str, checkpoint: Checkpoint, shape: ResNetShape, size: int) -> BackboneEntry:
     return BackboneEntry(
         name,
-        "resnet:resnet",
+        Architecture("resnet", shape),
         stages=4,
         width=2048 if shape.bottleneck else 512,
         min_size=16,
         checkpoint=checkpoint,
-        shape=shape,
-        defaults={**FINE_TUNING, "image_size": 112, "frozen_stages": 3 if shape.bottleneck else 2},
+        defaults={**FINE_TUNING, "image_size": size, "frozen_stages": 3 if shape.bottleneck else 2},
     )
 
 
 def vit(name: str, checkpoint: Checkpoint, shape: VitShape, size: int) -> BackboneEntry:
-    stages = shape.blocks if shape.class_token else shape.blocks + 1
-    half = (0.5, 0.5, 0.5)
+    architecture = Architecture("vit", shape)
+    if shape.pooling == "attention":  # SigLIP takes pixels from -1 to 1.
+        architecture = replace(architecture, mean=(0.5, 0.5, 0.5), deviation=(0.5, 0.5, 0.5))
     return BackboneEntry(
         name,
-        "vit:vit",
-        stages,
+        architecture,
+        shape.stages,
         shape.width,
         min_size=shape.patch,
         size_multiple=shape.patch,
         checkpoint=checkpoint,
-        shape=shape,
-        mean=BackboneEntry.mean if shape.class_token else half,
-        deviation=BackboneEntry.deviation if shape.class_token else half,
-        defaults={**FINE_TUNING, "image_size": size, "frozen_stages": max(stages - 2, 0)},
+        defaults={**FINE_TUNING, "image_size": size, "frozen_stages": max(shape.stages - 2, 0)},
     )

@@ -7,36 +7,29 @@ is a plain matrix product that TensorFlow fuses with its bias and activation.
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from keras import KerasTensor, layers, ops
 
-from fc_tf.backbones import vit_tensors
-from fc_tf.backbones.base import Backbone
-from fc_tf.backbones.entry import BackboneEntry, VitShape
-from fc_tf.backbones.parts import as_stages, linear, normalization
-from fc_tf.backbones.weights import load_weights
+from fc_tf.backbones.base import Backbone, as_stages, linear, normalization
+from fc_tf.backbones.entry import Architecture, VitShape
 
 
-def vit(entry: BackboneEntry, size: int, channels: int, weights: Path | None) -> Backbone:
-    shape = entry.shape
+def vit(architecture: Architecture, size: int, channels: int, blank: bool) -> Backbone:
+    shape = architecture.shape
     assert isinstance(shape, VitShape)
-    transformer = Transformer(shape, "zeros" if weights else "glorot_uniform")
+    transformer = Transformer(shape, "zeros" if blank else "glorot_uniform")
 
     def stage(index: int, x: KerasTensor) -> KerasTensor:
         if index == shape.blocks:
             return transformer.pool(x)
         if index == 0:
             x = transformer.embed(x)
-        if shape.class_token and index == shape.blocks - 1:
+        if index == shape.stages - 1:
             return transformer.norm(transformer.block(x, index, first_only=True), "layernorm")
         return transformer.block(x, index)
 
-    stages = as_stages(size, [partial(stage, index) for index in range(entry.stages)])
-    if weights:
-        adapt = partial(vit_tensors.for_images, shape=shape, grid=size // shape.patch)
-        load_weights(entry.name, weights, stages, adapt, skip=("text_model.", "logit_"))
-    return Backbone(normalization(entry, size), stages)
+    stages = as_stages(size, [partial(stage, index) for index in range(shape.stages)])
+    return Backbone(normalization(architecture, size), stages)
 
 
 @dataclass(frozen=True)
@@ -49,8 +42,8 @@ class Transformer:
         name = "embeddings.patch_embeddings.projection"
         x = layers.Conv2D(width, patch, patch, kernel_initializer=self.init, name=name)(images)
         x = patches = layers.Reshape((-1, width))(x)
-        tokens = patches.shape[1] + (1 if self.shape.class_token else 0)
-        if self.shape.class_token:
+        tokens = patches.shape[1] + self.shape.class_tokens
+        if self.shape.class_tokens:
             token = _parameter(patches[:, 0], width, "embeddings.cls_token", self.init)
             x = layers.Concatenate(axis=1)([layers.Reshape((1, width))(token), patches])
         name = "embeddings.position_embeddings"
@@ -107,18 +100,18 @@ class Transformer:
         width = self.shape.width
         # Not `mean`: see `compute_copy`.
         centred = x - ops.sum(x, axis=-1, keepdims=True) / width
-        scaled = layers.RMSNormalization(epsilon=1e-6, name=name)(centred)
+        scaled = layers.RMSNormalization(epsilon=self.shape.epsilon, name=name)(centred)
         return layers.Add()([scaled, _parameter(x[:1, :], width, f"{name}.bias", "zeros")])
 
     def _mlp(self, x: KerasTensor, name: str) -> KerasTensor:
-        exact_gelu = self.shape.class_token
+        exact_gelu = self.shape.activation == "gelu"
         x = self.dense(x, self.shape.hidden, f"{name}.mlp.fc1", gelu=exact_gelu)
         if not exact_gelu:
             x = ops.gelu(x, approximate=True)
         return self.dense(x, self.shape.width, f"{name}.mlp.fc2")
 
     def _add(self, x: KerasTensor, branch: KerasTensor, name: str) -> KerasTensor:
-        if self.shape.class_token:
+        if self.shape.layer_scale:
             scale = _parameter(x[:1, :], self.shape.width, f"{name}.lambda1", "ones")
             branch = layers.Multiply()([branch, scale])
         return layers.Add()([x, branch])

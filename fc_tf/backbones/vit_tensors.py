@@ -5,8 +5,7 @@ import re
 
 import numpy as np
 
-from fc_tf.backbones.entry import VitShape
-from fc_tf.backbones.weights import Tensors
+from fc_tf.backbones.entry import Tensors, VitShape
 
 _POSITIONS = "embeddings.position_embeddings"
 _SIGLIP_NAMES = {
@@ -25,13 +24,13 @@ _BARE_PARAMETER = re.compile(r"norm\d?\.bias$|lambda1$|cls_token$|position_embed
 
 
 def for_images(tensors: Tensors, shape: VitShape, grid: int) -> None:
-    if not shape.class_token:
+    if shape.pooling == "attention":
         _rename(tensors)
         _split_pooling(tensors, shape)
     positions = tensors[_POSITIONS].reshape(-1, shape.width)
-    own, patches = np.split(positions, [1 if shape.class_token else 0])
+    own, patches = np.split(positions, [shape.class_tokens])
     tensors[_POSITIONS] = np.concatenate([own, _resized(patches, grid)], dtype=np.float32)
-    _lay_out(tensors, shape.blocks, last_is_first_only=shape.class_token)
+    _lay_out(tensors, shape.blocks, last_is_first_only=shape.pooling == "class_token")
 
 
 def for_text(tensors: Tensors, shape: VitShape) -> None:

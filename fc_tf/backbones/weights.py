@@ -1,7 +1,8 @@
-"""Finds pretrained weights and copies them into Keras layers. Imports no TensorFlow."""
+"""Finds pretrained weights, reads them, and names a Keras model's alike. Imports no TensorFlow."""
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,9 @@ from safetensors import SafetensorError, safe_open
 
 from fc_tf.backbones import hub, own
 from fc_tf.backbones.catalog import find_backbone
+from fc_tf.backbones.entry import BackboneEntry, Tensors
 from fc_tf.utils.errors import UserError
-
-Tensors = dict[str, np.ndarray]
-"""A PyTorch state dict, with its names and axis order."""
+from fc_tf.utils.text import first_line
 
 _TORCH_SUFFIXES = (".pth", ".pt", ".bin")
 _TORCH_NAMES = {
@@ -41,6 +41,7 @@ def locate_weights(backbone: str, weights: str) -> Path | None:
         path = hub.fetch(hub.parse(weights), hub.WEIGHTS)
     elif weights:
         path = Path(weights).expanduser()
+        path = _in_folder(path, entry) if path.is_dir() else path
     elif entry.checkpoint:
         path = hub.fetch(entry.checkpoint, hub.WEIGHTS)
     else:
@@ -57,41 +58,66 @@ def locate_weights(backbone: str, weights: str) -> Path | None:
     return path
 
 
-def load_weights(
-    backbone: str,
-    path: Path,
-    stages: Sequence[Any],
-    adapt: Callable[[Tensors], None] | None = None,
-    skip: tuple[str, ...] = (),
-) -> None:
-    """Fills layers that are named as in PyTorch, once `adapt` has rearranged the file's tensors.
+def read_checkpoint(path: Path, skip: tuple[str, ...]) -> Tensors:
+    """In float32, without the classifier, a wrapper's prefix, or names that start as `skip`."""
+    read = _read_torch if path.suffix.lower() in _TORCH_SUFFIXES else _read_safetensors
+    tensors = {}
+    for stored_name, value in read(path, skip).items():
+        name = stored_name.removeprefix("module.").removeprefix("dinov2.")
+        if name.startswith(_CLASSIFIERS) or name.endswith(_PRETRAINING_STATE):
+            continue
+        if value.ndim == 4:  # A convolution's kernel, [out, in, height, width].
+            value = value.transpose(2, 3, 1, 0)
+        tensors[name] = value.astype(np.float32, copy=False)
+        if not np.isfinite(tensors[name]).all():
+            raise UserError(f"{path} has NaN or infinite values in {name!r}; get a sound copy")
+    return tensors
 
-    Those whose names start as one of `skip` are not read.
-    """
 
-    def mismatch(cause: str) -> UserError:
-        return UserError(f"{path} does not hold {backbone} weights: {cause}; check `backbone`")
+def named_variables(stages: Sequence[Any]) -> dict[str, Any]:
+    """Those of a catalogued network's Keras models, whose layers are named as in PyTorch."""
+    return {
+        f"{layer.name}.{_TORCH_NAMES[variable.name]}": variable
+        for stage in stages
+        for layer in stage.layers
+        for variable in layer.weights
+    }
 
-    tensors = _read(path, skip)
-    try:
-        if adapt:
-            adapt(tensors)
-        for layer in (layer for stage in stages for layer in stage.layers):
-            for variable in layer.weights:
-                name = f"{layer.name}.{_TORCH_NAMES[variable.name]}"
-                value = tensors.pop(name)
-                if value.ndim == 4:  # A convolution's kernel, [out, in, height, width].
-                    value = value.transpose(2, 3, 1, 0)
-                if value.shape != variable.shape:
-                    raise mismatch(f"{name} has shape {value.shape}, not {tuple(variable.shape)}")
-                variable.assign(value)
-    except KeyError as missing:
-        raise mismatch(f"it has no tensor {missing}") from None
-    except ValueError as error:
-        raise mismatch(_first_line(error)) from None
+
+def assign(stages: Sequence[Any], tensors: Tensors) -> None:
+    variables = named_variables(stages)
+    for name, variable in variables.items():
+        if tensors[name].shape != variable.shape:
+            raise ValueError(f"{name} has shape {tensors[name].shape}, not {tuple(variable.shape)}")
+        variable.assign(tensors[name])
     # A ResNet-34 holds every tensor of a ResNet-18, in the right shape.
-    if tensors:
-        raise mismatch(f"it has extra tensors, such as {min(tensors)!r}")
+    if extra := tensors.keys() - variables.keys():
+        raise ValueError(f"it has extra tensors, such as {min(extra)!r}")
+
+
+@contextmanager
+def blaming(path: Path, backbone: str) -> Iterator[None]:
+    """Turns a tensor that is missing or misshapen into one line that names the file."""
+    try:
+        yield
+    except (KeyError, ValueError) as error:
+        cause = f"it has no tensor {error}" if isinstance(error, KeyError) else first_line(error)
+        raise UserError(
+            f"{path} does not hold {backbone} weights: {cause}; check `weights`"
+        ) from None
+
+
+def _in_folder(folder: Path, entry: BackboneEntry) -> Path:
+    """A folder for each backbone, as `hf download --local-dir` fills it; or that folder itself."""
+    repository = entry.checkpoint.repository if entry.checkpoint else entry.name
+    names = entry.name, repository, Path(repository).name, ""
+    for path in (folder / name / hub.WEIGHTS for name in names):
+        if path.is_file():
+            return path
+    raise UserError(
+        f"`weights={folder}` lacks {entry.name}/{hub.WEIGHTS}; copy it from "
+        f"https://huggingface.co/{repository}"
+    )
 
 
 def _require_torch(path: Path) -> None:
@@ -109,20 +135,6 @@ def _require_safetensors(path: Path) -> None:
         safe_open(path, "numpy")  # Checks the header, and that the file is as long as it says.
     except (SafetensorError, OSError) as error:
         raise _unreadable(path, "safetensors", error) from None
-
-
-def _read(path: Path, skip: tuple[str, ...]) -> Tensors:
-    """The backbone's tensors in float32, without its classifier or a wrapper's prefix."""
-    read = _read_torch if path.suffix.lower() in _TORCH_SUFFIXES else _read_safetensors
-    tensors = {}
-    for stored_name, value in read(path, skip).items():
-        name = stored_name.removeprefix("module.").removeprefix("dinov2.")
-        if name.startswith(_CLASSIFIERS) or name.endswith(_PRETRAINING_STATE):
-            continue
-        tensors[name] = value.astype(np.float32, copy=False)
-        if not np.isfinite(tensors[name]).all():
-            raise UserError(f"{path} has NaN or infinite values in {name!r}; get a sound copy")
-    return tensors
 
 
 def _read_safetensors(path: Path, skip: tuple[str, ...]) -> Tensors:
@@ -143,8 +155,4 @@ def _read_torch(path: Path, skip: tuple[str, ...]) -> Tensors:
 
 
 def _unreadable(path: Path, kind: str, cause: object) -> UserError:
-    return UserError(f"{path} is not a readable {kind} file ({_first_line(cause)}); get it again")
-
-
-def _first_line(cause: object) -> str:
-    return str(cause).strip().partition("\n")[0]
+    return UserError(f"{path} is not a readable {kind} file ({first_line(cause)}); get it again")

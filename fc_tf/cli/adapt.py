@@ -40,8 +40,7 @@ def run(options: Options, settings: Settings) -> None:
         to_label=options.to_label,
         critic=options.critic or None,
     )
-    with out.writing() as folder:
-        storage.write(adapted, folder)
+    storage.save(adapted, out)
 
     from fc_tf.adapt.page import summary
 

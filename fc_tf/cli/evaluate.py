@@ -7,7 +7,7 @@ from fc_tf.cli.options import ModelOptions, name_engine
 from fc_tf.cli.terminal import say
 from fc_tf.data.benchmark import load_targets
 from fc_tf.data.config import DataConfig
-from fc_tf.model.load import find_model, find_run
+from fc_tf.model.load import find_model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import write_json
 from fc_tf.utils.outputs import Output
@@ -34,7 +34,7 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError(
             f"evaluate names its model with --model; add --model={settings['backbone']}"
         )
-    from fc_tf.studies.evaluate import data_config, evaluate, table, trained_on
+    from fc_tf.studies.evaluate import data_config, evaluate, find_run, table, trained_on
 
     model, run = find_model(options), find_run(options.model)
     inputs = settings.get("data_dir", ""), options.images, *options.files

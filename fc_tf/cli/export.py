@@ -7,8 +7,7 @@ from fc_tf.cli.options import ModelOptions, input_images
 from fc_tf.cli.terminal import say
 from fc_tf.export import FORMATS
 from fc_tf.export.deploy import Deployment
-from fc_tf.fitting.settings import MODELS
-from fc_tf.model.load import find_model
+from fc_tf.model.load import MODELS, find_model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.outputs import CARD
 from fc_tf.utils.paths import local_path
@@ -26,7 +25,7 @@ class Options(ModelOptions):
     student: str = setting(
         "", "export a small network taught by the model", choices=("", "resnet18", "dinov2_small")
     )
-    images: str = setting("", "what the student learns from, with or without labels")
+    images: str = setting("", "some to check its labels on, or for a student to learn from")
     student_size: int = setting(0, "the student's input side; 0 is its default", maximum=1024)
     student_steps: int = setting(400, "the student's training steps, of 32 images")
 
@@ -34,20 +33,21 @@ class Options(ModelOptions):
 def run(options: Options, settings: Settings) -> None:
     if not options.model:
         raise UserError("--model is missing; name a folder that `fit` or `train` wrote")
-    if options.images and not options.student:
-        raise UserError("--images is for a student; add --student=resnet18, or leave it out")
     model = find_model(options)
     # An export has no report, so it must not replace the model that it is made from.
     inputs = *options.files, options.images, str(local_path(options.model, "model") / CARD)
     chosen = {"int8": True} if options.int8 else {}
     deployment = Deployment(options.format, options.out, options.overwrite, inputs, **chosen)
+    images = input_images(options.images) if options.images or options.student else []
     if options.student:
         from fc_tf.export.student import distil
 
         model.require_head(options.model)
         backbone = BackboneSettings.choose(options.student, options.student_size)
-        distilled = distil(model, input_images(options.images), backbone, options.student_steps)
+        distilled = distil(model, images, backbone, options.student_steps)
         say(distilled.cost)
         model = distilled.student
-    written = deployment.write(model)
+    written = deployment.write(model, images)
     say(f"Wrote {' and '.join(map(str, written))}")
+    if deployment.labels and (window := model.preprocess.window):
+        say(f"It takes raw samples as floats, from {window.low:g} to {window.high:g}.")

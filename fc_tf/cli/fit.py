@@ -35,8 +35,7 @@ def run(options: Options, settings: Settings) -> None:
     labelled = read_files(options)
     log.info("%s", labelled.layout)
     model = fit_labelled(labelled, options, base)
-    with out.writing() as folder:
-        storage.write(model, folder)
+    storage.save(model, out)
 
     name_engine(model)
     report = model.report

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fc_tf.data.readers.walk import find_images
-from fc_tf.fitting.settings import ModelSettings
-from fc_tf.model.engines.choice import FLOAT32
+from fc_tf.model.engines import FLOAT32
+from fc_tf.model.load import ModelSettings
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.hardware import tensorflow_device
@@ -37,7 +37,7 @@ def require_some(readable: int, images: str) -> None:
 
 
 def name_engine(model: Model) -> None:
-    engine = model.extractor.engine
+    engine = model.chosen_engine
     log.info("engine: %s, on %s", engine, tensorflow_device() if engine == FLOAT32 else "the CPU")
 
 

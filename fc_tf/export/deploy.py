@@ -1,20 +1,34 @@
-"""Where an export goes, and what goes with it. Nothing of the training images does."""
+"""Writes an export, and moves it into place only if it labels images as the model does."""
 
+import importlib
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fc_tf.export import export, find_format
-from fc_tf.model import storage
+import numpy as np
+from PIL import Image
+
+from fc_tf.data.images.decoder import ImageInput, Pixels
+from fc_tf.data.images.preprocess import Prepared, spread
+from fc_tf.model.engines import FLOAT32
+from fc_tf.model.head import Array
 from fc_tf.model.model import Model
-from fc_tf.utils.errors import UserError
+from fc_tf.utils.errors import RunFailed, UserError
 from fc_tf.utils.files import write_text
+from fc_tf.utils.isolation import load_tensorflow
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.paths import AnyPath, local_path
 
 LABELS = ".labels.txt"
+MAX_CHECKED_IMAGES = 200
+
+_PATTERNS = 4
+_TOLERANCE, _INT8_TOLERANCE = 1e-3, 0.06
+"""On the features, relative to their length."""
+_TIE = 0.02
+"""Between two probabilities. Rounding may settle such a tie either way."""
 
 
 class Deployment:
@@ -28,14 +42,14 @@ class Deployment:
         inputs: Sequence[AnyPath] = (),
         **options: Any,
     ) -> None:
-        self.format, self.options = format, options
-        writer = find_format(format)
-        for name in options.keys() - inspect.signature(writer.write).parameters.keys():
+        load_tensorflow()
+        self.writer, self.options = importlib.import_module(f"fc_tf.export.{format}"), options
+        for name in options.keys() - inspect.signature(self.writer.write).parameters.keys():
             raise UserError(f"`format={format}` has no `{name}`; leave it out")
-        suffix = getattr(writer, "SUFFIX", "")
+        suffix = getattr(self.writer, "SUFFIX", "")
         path = local_path(out or f"exported{suffix}", "out")
-        if hasattr(writer, "place"):
-            path, overwrite = writer.place(path), False
+        if hasattr(self.writer, "place"):
+            path, overwrite = self.writer.place(path), False
         if suffix and path.suffix != suffix:
             raise UserError(
                 f"`format={format}` writes one file; give an `out` that ends in {suffix}"
@@ -43,16 +57,66 @@ class Deployment:
         self.output = (Output.file if suffix else Output.model_folder)(path, overwrite, inputs)
         self.labels = Output.file(f"{path}{LABELS}", overwrite, inputs) if suffix else None
 
-    def write(self, model: Model) -> list[Path]:
-        """Returns what it wrote: a folder, or a file and its class names, one a line."""
+    def write(self, model: Model, images: Sequence[ImageInput] = ()) -> list[Path]:
+        """Returns what it wrote: a folder, or a file and its class names, one a line.
+
+        It must give `predict`'s labels for any `images`, beside the patterns that it is tried on.
+        """
         with self.output.writing() as scratch:
-            if self.labels is None:
-                storage.write(replace(model, exemplars=None), scratch, False, self.format)
-            else:
-                export(model, self.format, scratch, **self.options)
+            self.writer.write(replace(model, exemplars=None), scratch, **self.options)
+            if self.labels:  # Writing a SavedModel checks it.
+                self._check_on_patterns(model, scratch)
+            if images:
+                self._check_on_images(model, scratch, spread(images, MAX_CHECKED_IMAGES))
         if self.labels is None or not model.classes:
             return [Path(self.output.name)]
         names = (" ".join(str(name).splitlines()) for name in model.classes)
         with self.labels.writing() as scratch:
             write_text(scratch, "".join(f"{name}\n" for name in names))
         return [Path(self.output.name), Path(self.labels.name)]
+
+    def _check_on_patterns(self, model: Model, path: Path) -> None:
+        pixels = _patterns(model.preprocess.size)
+        features = model.on_engine(FLOAT32).features(pixels, keep=False)
+        served = self._answer(model, path, pixels)
+        error = np.linalg.norm(served["features"] - features) / np.linalg.norm(features)
+        if error > (_INT8_TOLERANCE if self.options.get("int8") else _TOLERANCE) or np.isnan(error):
+            raise self._failure(f"its features are {error:.1%} from the model's")
+        if model.head and (count := _other_labels(served, model.head.probabilities(features))):
+            raise self._failure(f"it labels {count} of {len(pixels)} test patterns otherwise")
+
+    def _check_on_images(self, model: Model, path: Path, images: Sequence[ImageInput]) -> None:
+        outcomes = model.preprocess.prepare(images)
+        pixels = np.array([one.pixels for one in outcomes if isinstance(one, Prepared)])
+        if not len(pixels):
+            raise UserError("none of the files in `images` could be read as an image")
+        predicted = model.require_head().probabilities(model.features(pixels, keep=False))
+        if count := _other_labels(self._answer(model, path, pixels), predicted):
+            raise self._failure(f"it labels {count} of {len(pixels)} images otherwise than predict")
+
+    def _answer(self, model: Model, path: Path, pixels: Pixels) -> dict[str, Array]:
+        inputs: Array = pixels
+        if self.labels and (window := model.preprocess.window):
+            inputs = np.float32(window.low + pixels / 255 * (window.high - window.low))
+        return dict(self.writer.answer(path, inputs))
+
+    def _failure(self, cause: str) -> RunFailed:
+        fix = "leave out `int8`" if self.options.get("int8") else "use `engine=float32` throughout"
+        return RunFailed(f"the export was not kept, as {cause}; {fix}")
+
+
+def _patterns(size: int) -> Pixels:
+    """Detail at every scale, as a photograph has. White noise would pass as one flat grey."""
+    rng = np.random.default_rng(0)
+
+    def blotches(side: int) -> Array:
+        coarse = Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8))
+        return (np.asarray(coarse.resize((size, size)), np.float32) - 128) / side**0.5
+
+    mixed = [128 + sum(map(blotches, (2, 4, 8, 16, 32, 64))) for _ in range(_PATTERNS)]
+    return np.clip(mixed, 0, 255).astype(np.uint8)
+
+
+def _other_labels(served: dict[str, Array], expected: Array) -> int:
+    of_served = np.take_along_axis(expected, served["probabilities"].argmax(axis=1)[:, None], 1)
+    return int(np.sum(expected.max(axis=1) - of_served[:, 0] > _TIE))

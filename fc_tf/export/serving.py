@@ -3,16 +3,20 @@
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from fc_tf.export import savedmodel
+from fc_tf.model import saved_model, storage
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.paths import for_tensorflow
 
+try:
+    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+except ImportError:
+    raise UserError("`format=serving` needs an extra: pip install 'fc_tf[serving]'") from None
+
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
 
-answer = savedmodel.answer
+answer = saved_model.answer
 
 
 def place(out: Path) -> Path:
@@ -24,24 +28,12 @@ def place(out: Path) -> Path:
 
 
 def write(model: Model, path: Path) -> None:
-    root, signatures = savedmodel.traced(model)
-    serve_bytes = signatures["serve_bytes"]
-
-    @tf.function(input_signature=serve_bytes.input_signature, autograph=False)
-    def predict_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        """A REST reply holds every output, and the features would be nearly all of it."""
-        return {name: one for name, one in serve_bytes(image_bytes).items() if name != "features"}
-
-    if model.head:
-        signatures["predict_bytes"] = predict_bytes
-    savedmodel.save(root, signatures, path)
-
+    storage.write(model, path, reports=False, for_serving=True)
     grey = tf.fill([model.preprocess.size, model.preprocess.size, 3], tf.constant(128, tf.uint8))
     files = tf.stack([tf.io.encode_jpeg(grey), tf.io.encode_png(grey)])
-    (path / WARM_UP).parent.mkdir(exist_ok=True)
     with for_tensorflow(path) as folder, tf.io.TFRecordWriter(f"{folder}/{WARM_UP}") as records:
         records.write(_request("serving_default", "images", grey[None]))
-        for name in sorted(signatures.keys() - {"serving_default"}):
+        for name in ["serve_bytes", *(["predict_bytes"] if model.head else [])]:
             records.write(_request(name, "image_bytes", files))
 
 

@@ -2,22 +2,21 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from fc_tf.backbones.base import Backbone, Predictor, in_series
+from fc_tf.backbones.base import Backbone, in_series
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.data.benchmark import Benchmark, Source, Split
-from fc_tf.data.images.preprocess import Prepared, Preprocess, spread
-from fc_tf.fitting.tuning import balanced
+from fc_tf.data.images.preprocess import Prepared, spread
 from fc_tf.metrics.probes import held_out_folds
-from fc_tf.model.card import Block, Card
-from fc_tf.model.extractor import KerasExtractor
-from fc_tf.model.forward import Forward
+from fc_tf.model.encoder import Encoder
+from fc_tf.model.engines import FLOAT32
+from fc_tf.model.engines.tensorflow import Forward
 from fc_tf.model.head import Array, LinearHead
-from fc_tf.model.head_fitting import HeadSettings, fit_head
+from fc_tf.model.head_fitting import HeadSettings, balanced, fit_head
 from fc_tf.model.model import Model
 from fc_tf.training.assembly import train_in_memory
 from fc_tf.training.resolve import make_config
@@ -53,7 +52,7 @@ def distil(
 ) -> Distilled:
     """Trains on the teacher's labels (hard distillation: Touvron et al. 2021)."""
     answers = teacher.predict(spread(paths, MAX_IMAGES)).dropna(subset="label")
-    preprocess = Preprocess(backbone.image_size, window=teacher.preprocess.window)
+    preprocess = replace(teacher.preprocess, size=backbone.image_size)
     outcomes = list(preprocess.prepare(answers["path"]))
     pixels = np.array([one.pixels for one in outcomes if isinstance(one, Prepared)])
     answers = answers[[isinstance(one, Prepared) for one in outcomes]]
@@ -64,22 +63,19 @@ def distil(
         log.warning("no image shows %s, so the student will not know it", some(map(str, missing)))
 
     is_held = held_out_folds(labels, _FOLDS, seed=0)[0]
-    predictor, head = _train(backbone, pixels[~is_held], labels[~is_held], teacher, steps)
-    card = Card(teacher.card.classes, domains=teacher.card.domains, lineage=teacher.card.lineage)
-    card = card.followed_by(
-        f"distil: {counted(len(labels))}", blocks=(Block.of(backbone, "tuned"),)
-    )
-    student = Model(preprocess, KerasExtractor(predictor.extractor()), head, card)
+    encoder, head = _train(backbone, pixels[~is_held], labels[~is_held], teacher, steps)
+    card = teacher.card.followed_by(f"distil: {counted(len(labels))}", scores={})
+    student = Model(preprocess, (encoder,), head, card, engine=FLOAT32, cache=teacher.cache)
 
     names = np.array(list(map(str, teacher.classes)))
-    own = names[head.logits(student.features(pixels[is_held])).argmax(axis=1)]
+    own = names[head.logits(student.features(pixels[is_held], keep=False)).argmax(axis=1)]
     folders = np.array([Path(path).parent.name for path in answers["path"]])[is_held]
     return Distilled(student, _cost(own, names[labels[is_held]], folders, np.isin(folders, names)))
 
 
 def _train(
     settings: BackboneSettings, pixels: Array, labels: Array, teacher: Model, steps: int
-) -> tuple[Predictor, LinearHead]:
+) -> tuple[Encoder, LinearHead]:
     with seeded(0):
         backbone = settings.build()
     layers, classes = [backbone.normalize, *backbone.stages], len(teacher.classes)
@@ -94,7 +90,7 @@ def _train(
         Benchmark((source,), (), shared=True),
         (start.kernel, start.bias),
     )
-    return Predictor(backbone.normalize, backbone.stages), LinearHead(start.centre, kernel, bias)
+    return Encoder.trained(settings, backbone), LinearHead(start.centre, kernel, bias)
 
 
 def _cost(student: Array, teacher: Array, folders: Array, is_labelled: Array) -> str:

@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from fc_tf.data.readers.arrays import Images
 from fc_tf.fitting.fit import fit
 from fc_tf.fitting.settings import AUTO
-from fc_tf.model.feature_cache import Floats
-from fc_tf.model.head import Array
+from fc_tf.model.head import Array, Floats
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):

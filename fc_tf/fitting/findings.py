@@ -48,7 +48,7 @@ def reported(model: Model, evidence: Evidence, base: Model | None) -> Model:
     held_out = [one["held_out_accuracy"] for one in sources.values() if "held_out_accuracy" in one]
     findings: dict[str, Any] = {
         "recipe": evidence.recipe,
-        "engine": model.extractor.engine,
+        "engine": model.chosen_engine,
         "layout": evidence.labelled.layout,
         "images": len(sample.rows),
         "sources": sources,

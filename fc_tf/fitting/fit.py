@@ -10,7 +10,7 @@ from fc_tf.data.labelled import Labelled, holds_domains
 from fc_tf.data.readers.arrays import Images
 from fc_tf.fitting.sample import Sample, assign_roles, read_files, read_memory
 from fc_tf.fitting.settings import AUTO, FitSettings
-from fc_tf.model.load import find_model, name_of
+from fc_tf.model.load import auto_backbones, find_model, name_of
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
@@ -68,7 +68,7 @@ def fit(
         given |= {"engine": engine, "loss": loss}
         given["model"] = repr(model) if isinstance(model, Model) else name_of(model, cache_dir)
         settings = build(FitSettings, {k: v for k, v in given.items() if v is not None})
-        base = _given(model, settings) if isinstance(model, Model) else find_base(settings, True)
+        base = _given(model, settings) if isinstance(model, Model) else find_base(settings)
 
         inputs = [one for one in (data, images, data_dir) if one is not None]
         if len(inputs) != 1:
@@ -85,17 +85,17 @@ def fit(
         return fit_labelled(read_files(settings), settings, base)
 
 
-def find_base(settings: FitSettings, at_once: bool = False) -> Model | None:
+def find_base(settings: FitSettings) -> Model | None:
     """The model to put a head on; None for `auto`."""
     if settings.model != AUTO:
         if settings.budget != FitSettings.budget:
             raise UserError(f"`budget` is for `model={AUTO}`; add that, or leave it out")
-        return find_model(settings, at_once)
-    if settings.image_size or settings.weights:
+        return find_model(settings)
+    if settings.image_size:
         raise UserError(
-            f"`model={AUTO}` has its own weights and image sizes; leave out `weights` and "
-            "`image_size`, or name a backbone as `model`"
+            f"`model={AUTO}` has its own image sizes; leave out `image_size`, or name a backbone"
         )
+    auto_backbones(settings.budget, settings.weights)
     return None
 
 
@@ -113,8 +113,7 @@ def fit_labelled(labelled: Labelled, settings: FitSettings, base: Model | None) 
     calibration = by_source or by_image
 
     model, description = recipe.finish(sample, fit_head), recipe.describe()
-    head = model.require_head().linear()
-    assert head
+    head = model.require_head()
     card = model.card.followed_by(
         f"fit: {description['name']}",
         classes=sample.classes,

@@ -18,10 +18,10 @@ def collect(rows: Sequence[Row], settings: FitSettings, base: Model | None) -> C
     """The features that `base` gives, or else the frozen ones of `fit --model=auto`."""
     if base is None:
         blend = Blend(settings, may_tune=False)
-        sample, widths = Sample.of(rows, blend.embed(rows)), tuple(blend.widths)
+        sample, widths = Sample.of(rows, blend.embed(rows)), blend.frozen.widths
     else:
         sample = Sample.of(rows, base.embedded([row.image for row in rows]))
-        widths = base.card.widths(sample.features.shape[1])
+        widths = base.widths
     some = evenly(sample.labels, sample.domains, _MAX_IMAGES)
     return Collection(sample.features[some], widths, sample.labels[some], sample.domains[some])
 

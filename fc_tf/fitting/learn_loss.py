@@ -10,13 +10,13 @@ import numpy as np
 from fc_tf.data.benchmark import Source, Split
 from fc_tf.data.labelled import Row
 from fc_tf.data.splits import subsample
-from fc_tf.fitting.budgets import BUDGETS
 from fc_tf.fitting.fit import find_base, make_recipe
 from fc_tf.fitting.sample import Sample, assign_roles, read_files
 from fc_tf.fitting.settings import AUTO, MODELS, FitSettings
 from fc_tf.methods.itl.config import SearchConfig
-from fc_tf.model.engines.choice import ENGINES
+from fc_tf.model.engines import ENGINES
 from fc_tf.model.head import Array, unit
+from fc_tf.model.load import BUDGETS
 from fc_tf.model.model import Model
 from fc_tf.training import learn_loss as on_small_models
 from fc_tf.training.resolve import as_settings, make_config, with_preset

@@ -9,9 +9,9 @@ import numpy as np
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.text_tower import TextTower
 from fc_tf.model.card import Label
-from fc_tf.model.feature_cache import FeatureCache, Floats
-from fc_tf.model.forward import Forward
-from fc_tf.model.head import Array, unit
+from fc_tf.model.engines.tensorflow import Forward
+from fc_tf.model.head import Array, Floats, unit
+from fc_tf.utils.cache import Cache
 
 _PROMPTS = ("this is a photo of {}.", "{}", "an image of a {}.")
 _MANY_CLASSES = 100
@@ -22,7 +22,7 @@ _MAX_COSINES = 2 * 10**7
 
 
 def name_features(
-    classes: Sequence[Label], backbone: BackboneSettings, cache: FeatureCache
+    classes: Sequence[Label], backbone: BackboneSettings, cache: Cache
 ) -> Floats | None:
     """[classes, H], of length 1. None where the names are mere numbers, as `7` and `n0153` are."""
     names = [re.sub(r"[\s_]+", " ", str(name)).strip().lower() for name in classes]
@@ -31,7 +31,7 @@ def name_features(
 
     @functools.cache
     def tower() -> tuple[TextTower, Forward]:
-        built = TextTower(backbone.entry)
+        built = TextTower(backbone)
         return built, Forward.of([built.network])
 
     def encode(texts: Array) -> Floats:
@@ -41,7 +41,7 @@ def name_features(
     prompts = _PROMPTS if len(names) <= _MANY_CLASSES else _PROMPTS[:1]
     texts = np.array([prompt.format(name) for name in names for prompt in prompts])
     chunks = np.split(texts, range(_CHUNK, len(texts), _CHUNK))
-    features = [cache.through(f"{backbone.revision}/text", encode, chunk) for chunk in chunks]
+    features = [cache.rows(f"{backbone.revision}/text", encode, chunk, True) for chunk in chunks]
     return unit(unit(np.concatenate(features)).reshape(len(names), len(prompts), -1).mean(axis=1))
 
 

@@ -15,7 +15,6 @@ from fc_tf.fitting.settings import FitSettings
 from fc_tf.fitting.validation import FitHead
 from fc_tf.model.embed import Embedded
 from fc_tf.model.exemplars import MAX_EXEMPLARS, Exemplars, evenly
-from fc_tf.model.extractor import PretrainedExtractor
 from fc_tf.model.head import unit
 from fc_tf.model.head_fitting import HeadSettings, fit_head
 from fc_tf.model.model import Model
@@ -33,7 +32,7 @@ class Probe(Recipe):
     def embed(self, rows: Sequence[Row]) -> Embedded:
         images = [row.image for row in rows]
         # A trained extractor keeps the pixels that it was trained on.
-        if isinstance(self.base.extractor.exact, PretrainedExtractor) and not self.base.head:
+        if not self.base.card.lineage:
             self.base = replace(self.base, preprocess=self.base.preprocess.fitted_to(images))
         return self.base.embedded(images)
 

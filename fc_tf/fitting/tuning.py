@@ -5,10 +5,11 @@ import numpy as np
 
 from fc_tf.backbones.base import Backbone, in_series
 from fc_tf.data.benchmark import Benchmark, Source, Split
-from fc_tf.model.head import Array, LinearHead
-from fc_tf.model.head_fitting import HeadSettings, fit_head
-from fc_tf.model.joined import Branch
-from fc_tf.model.trunk import Trunk
+from fc_tf.model import engines
+from fc_tf.model.encoder import Encoder, Weights
+from fc_tf.model.engines.tensorflow import Forward
+from fc_tf.model.head import Array, LinearHead, unit
+from fc_tf.model.head_fitting import HeadSettings, balanced, fit_head
 from fc_tf.training.assembly import train_in_memory
 from fc_tf.training.resolve import make_config
 
@@ -26,16 +27,17 @@ TRAINING = {
 
 
 def tune(
-    trunk: Trunk, tokens: Array, outputs: Array, labels: Array, seed: int
-) -> tuple[Branch, LinearHead]:
+    encoder: Encoder, tokens: Array, outputs: Array, labels: Array, seed: int
+) -> tuple[Weights, LinearHead, Array]:
     """Starts from a head fitted to the frozen `outputs`: a random one's gradients would wreck
-    them. Every class must have an image. The head that it returns takes the tuned outputs.
+    them. Every class must have an image. Returns the stage, its head, and its outputs.
     """
     classes = int(labels.max()) + 1
     logistic = HeadSettings(penalty=_PENALTY_PER_IMAGE * len(labels))
     start = fit_head(outputs, labels, classes, logistic)
-    stage = keras.models.clone_model(trunk.last_stage)
-    stage.set_weights(trunk.last_stage.get_weights())
+    frozen = engines.in_keras(encoder).backbone.stages[-1]
+    stage = keras.models.clone_model(frozen)
+    stage.set_weights(frozen.get_weights())
     identity = in_series(tokens.shape[1:], keras.layers.Identity())
     unit_length = in_series(outputs.shape[1:], keras.layers.UnitNormalization())
 
@@ -48,11 +50,5 @@ def tune(
         Benchmark((pooled,), (), shared=True),
         (start.kernel, start.bias - start.centre @ start.kernel),
     )
-    return Branch(trunk, stage), LinearHead(np.zeros(len(kernel)), kernel, bias)
-
-
-def balanced(labels: Array) -> Array:
-    """Positions, repeated until every class has as many as the largest."""
-    counts = np.bincount(labels)
-    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
-    return np.concatenate([np.resize(own, counts.max()) for own in members if len(own)])
+    head = LinearHead(np.zeros(len(kernel)), kernel, bias)
+    return Weights.of_stages(stage), head, unit(Forward.of([stage])(tokens))

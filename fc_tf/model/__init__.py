@@ -1,1 +1,1 @@
-"""`Model`, and what it is made of: an extractor, a head and a card."""
+"""`Model`: its encoders, head and card as plain data; how it is stored; and what runs it."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fc_tf.data.images.copies import thumbnail
 from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage
 from fc_tf.data.images.preprocess import Prepared, Preprocess
-from fc_tf.model.feature_cache import Floats
+from fc_tf.model.head import Floats
 from fc_tf.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fc_tf.model.card import Block
+from fc_tf.model.encoder import Block
 from fc_tf.model.exemplars import Exemplars
 from fc_tf.model.head import AdaptedHead, Array, LinearHead, unit
 
@@ -62,7 +62,7 @@ def _meaningful(blocks: Sequence[Block]) -> Iterator[tuple[slice, str]]:
         yield slice(None), blocks[0].backbone if blocks else ""
         return
     for block, end in zip(blocks, np.cumsum([block.width for block in blocks]), strict=True):
-        if block.view == "output":
+        if block.pooling == "output":
             yield slice(end - block.width, end), block.backbone
 
 

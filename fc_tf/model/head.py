@@ -1,21 +1,22 @@
-"""From features to probabilities. Only tracing a head imports TensorFlow."""
+"""From features to probabilities."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from fc_tf.model.forward import Traced
-
 Array = NDArray[Any]
+Floats = NDArray[np.float32]
 
 
 def unit(features: Array) -> Array:
     return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-6)
+
+
+def in_blocks(features: Array, widths: Sequence[int]) -> list[Array]:
+    return np.split(features, np.cumsum(widths)[:-1], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +42,13 @@ class LinearHead:
     def scaled(self, factor: float) -> "LinearHead":
         return replace(self, kernel=factor * self.kernel, bias=factor * self.bias)
 
-    def linear(self) -> "LinearHead":
-        return self
-
-    @cached_property
-    def traced(self) -> "Traced":
+    def in_tensorflow(self, features: Any) -> Any:
+        """`probabilities`, in a graph."""
         import tensorflow as tf
 
-        from fc_tf.model.forward import Traced
-
-        centre, kernel, bias = weights = [
-            tf.Variable(array.astype(np.float32)) for array in (self.centre, self.kernel, self.bias)
-        ]
-
-        def classify(features: tf.Tensor) -> tf.Tensor:
-            inputs = tf.nn.l2_normalize(features, axis=1) if self.unit_length else features
-            return tf.nn.softmax(tf.matmul(inputs - centre, kernel) + bias)
-
-        return Traced(classify, tf.TensorSpec([None, len(self.kernel)]), weights)
+        centre, kernel, bias = map(np.float32, (self.centre, self.kernel, self.bias))
+        inputs = tf.nn.l2_normalize(features, axis=1) if self.unit_length else features
+        return tf.nn.softmax(tf.matmul(inputs - centre, kernel) + bias)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,37 +66,3 @@ def side_by_side(heads: Sequence[LinearHead]) -> LinearHead:
     centre = np.concatenate([head.centre for head in heads])
     kernel = np.concatenate([head.kernel for head in heads], dtype=np.float32)
     return LinearHead(centre.astype(np.float32), kernel, np.sum([h.bias for h in heads], axis=0))
-
-
-@dataclass(frozen=True, eq=False)
-class GraphHead:
-    """One that is known only as a function: a method's own, or one of the first release."""
-
-    trace: Callable[[], "Traced"]
-
-    @cached_property
-    def traced(self) -> "Traced":
-        return self.trace()
-
-    def probabilities(self, features: Array) -> Array:
-        return self.traced.apply(features.astype(np.float32)).numpy()
-
-    def linear(self) -> LinearHead | None:
-        """The same function as a `LinearHead`, if it is one."""
-        weights = [weight.numpy() for weight in self.traced.weights]
-        width = self.traced.apply.get_concrete_function().inputs[0].shape[1]
-        if len(weights) not in (2, 3) or weights[-2].size != width * weights[-1].size:
-            return None
-        *centre, kernel, bias = weights
-        head = LinearHead(
-            centre[0] if centre else np.zeros(width, np.float32),
-            kernel.reshape(width, -1),
-            bias.ravel(),
-            unit_length=bool(centre),
-        )
-        probe = np.random.default_rng(0).normal(size=(16, width)).astype(np.float32)
-        agrees = np.allclose(head.probabilities(probe), self.probabilities(probe), atol=1e-3)
-        return head if agrees else None
-
-
-Head = LinearHead | GraphHead

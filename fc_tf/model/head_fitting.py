@@ -101,6 +101,13 @@ def class_balanced(labels: Array, weights: Array | None = None) -> Array:
     return totals[totals > 0].mean() / totals[labels]
 
 
+def balanced(labels: Array) -> Array:
+    """Positions, repeated until every class has as many as the largest."""
+    counts = np.bincount(labels)
+    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+    return np.concatenate([np.resize(own, counts.max()) for own in members if len(own)])
+
+
 def standardisation(inputs: Array, centred: bool = True) -> tuple[Array, float]:
     if centred:
         return inputs.mean(axis=0), max(np.sqrt(inputs.var(axis=0).sum()), _MIN_SPREAD)

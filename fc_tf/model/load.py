@@ -1,24 +1,61 @@
-"""`load`: the model that `model` names."""
+"""`load`: the model that a name, a path or a Keras model means."""
 
 import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fc_tf.backbones import own
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.catalog import PRETRAINED, is_backbone
-from fc_tf.data.config import DataConfig
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.fitting.settings import DEFAULT_BACKBONE, ModelSettings
-from fc_tf.model import storage
-from fc_tf.model.card import Block, Card, is_export
-from fc_tf.model.extractor import pretrained
+from fc_tf.model import engines, storage
+from fc_tf.model.encoder import Encoder
 from fc_tf.model.model import Model
-from fc_tf.training.run_folder import RunFolder
+from fc_tf.utils.cache import Cache, cache_root
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.isolation import isolated_state
 from fc_tf.utils.paths import local_path
-from fc_tf.utils.settings import build
+from fc_tf.utils.settings import build, setting
+
+AUTO = "auto"
+DEFAULT_BACKBONE = "dinov2_small"
+MODELS = "a run folder, a SavedModel folder, a backbone's name, hf:OWNER/NAME or a .keras file"
+
+
+@dataclass(frozen=True)
+class Budget:
+    backbones: dict[str, int]
+    """Each one's input size. The first is the one that reads class names."""
+    tunes: bool
+
+
+BUDGETS = {
+    # At 128 px, SigLIP 2's centred output has a cosine of 0.47 to that at 224; at 160, of 0.84.
+    "quick": Budget({"siglip2_base": 160}, tunes=False),
+    "default": Budget({"siglip2_base": 224, "dinov2_small": 168}, tunes=True),
+    "best": Budget({"siglip2_base": 224, "dinov2_base": 168}, tunes=True),
+}
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    model: str = setting(DEFAULT_BACKBONE, MODELS)
+    image_size: int = setting(0, "a backbone's input side; 0 is its default", maximum=1024)
+    weights: str = setting("", "a file, a folder or hf:OWNER/NAME, in place of the downloaded ones")
+    cache_dir: str = setting("", "where features are cached, if not in the user's cache")
+    engine: str = setting(
+        "", "what runs the network, if not the model's own choice", choices=("", *engines.ENGINES)
+    )
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Those that the model may be read from, which no output may replace."""
+        return tuple(name for name in (self.model, self.weights) if os.path.isfile(name))
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(cache_root(self.cache_dir))
 
 
 def load(
@@ -31,9 +68,14 @@ def load(
 ) -> Model:
     """Opens a run folder, a saved model, or a backbone, which gives features alone.
 
-    A backbone is a name such as "siglip2_base", "hf:OWNER/NAME", a .keras file or a Keras model.
-    `image_size` and `weights` apply to backbones only. Features are cached under `cache_dir`.
-    `engine` is "auto" for speed, or "float32" for exactly the features that exports give.
+    Args:
+        model: A folder; or a backbone, as a name such as "siglip2_base", as "hf:OWNER/NAME", as a
+            .keras file or as a Keras model.
+        image_size: A backbone's input side. 0 is its default.
+        weights: A file, a folder or "hf:OWNER/NAME", in place of a backbone's own weights.
+        engine: "auto", "float32" for exactly the features that exports give, "litert" or "int8".
+            By default, the one that the model was saved with.
+        cache_dir: Where features are cached, if not in the user's cache.
 
     >>> fc_tf.load("classifier").predict("photos/street/red")["label"].unique().tolist()
     ['red']
@@ -45,36 +87,32 @@ def load(
         settings = build(
             ModelSettings, {**given, "engine": engine, "model": name_of(model, cache_dir)}
         )
-        return find_model(settings, at_once=True)
+        return find_model(settings)
 
 
 def name_of(model: Any, cache_dir: Any) -> str:
-    """What `model` would be."""
+    """The name or path of whatever `load` takes."""
     if own.is_keras_model(model):
-        return own.as_file(model, DataConfig(cache_dir=os.fspath(cache_dir or "")).cache_root)
+        return own.as_file(model, cache_root(cache_dir))
     if not isinstance(model, str | os.PathLike):
         raise UserError(
-            f"model must be a name, a path or a Keras model, not {type(model).__name__}"
+            f"`model` must be a name, a path or a Keras model, not {type(model).__name__}"
         )
     return str(os.fspath(model))
 
 
-def find_model(settings: ModelSettings, at_once: bool = False) -> Model:
-    """Unless `at_once`, it is checked without importing TensorFlow or downloading weights."""
-    return _find(settings, at_once).on_engine(settings.engine)
-
-
-def _find(settings: ModelSettings, at_once: bool) -> Model:
-    name = settings.model
-    path = local_path(name, "model")
-    if run := find_run(name):
-        if not is_export(run.export):
+def find_model(settings: ModelSettings) -> Model:
+    """Unless it is a Keras file or of an earlier release, this neither downloads nor builds it."""
+    name, path = settings.model, local_path(settings.model, "model")
+    if (path / "config.json").is_file():
+        if not storage.is_model(path / "export"):
             raise UserError(f"{path} has no export; finish the run, or train it with `export=true`")
-        return _stored(run.export, settings, at_once)
-    if is_export(path):
-        return _stored(path, settings, at_once)
+        return _stored(path / "export", settings)
+    if storage.is_model(path):
+        return _stored(path, settings)
     if is_backbone(name) and name != "lenet":
-        return from_backbone(settings)
+        backbone = BackboneSettings.choose(name, settings.image_size, settings.weights)
+        return _as_asked(_frozen(Encoder.pretrained(backbone)), settings)
     if path.exists():
         raise UserError(f"`model={path}` is neither a run folder nor a SavedModel that fc_tf wrote")
     if len(path.parts) > 1:
@@ -82,24 +120,37 @@ def _find(settings: ModelSettings, at_once: bool) -> Model:
     raise unknown("`model` folder or backbone", name, PRETRAINED)
 
 
-def find_run(name: str) -> RunFolder | None:
-    folder = RunFolder(local_path(name, "model"))
-    return folder if folder.config.is_file() else None
+def auto_backbones(budget: str, weights: str) -> list[BackboneSettings]:
+    """Those of `model=auto`. `weights` is a folder that holds theirs, for a machine offline."""
+    sizes = BUDGETS[budget].backbones
+    folder = local_path(weights, "weights")
+    is_one_file = folder.is_file() or (folder / "model.safetensors").is_file()
+    if weights and not (len(sizes) == 1 if is_one_file else folder.is_dir()):
+        wanted = " and ".join(f"{name}/" for name in sizes)
+        raise UserError(f"with `model={AUTO}`, `weights` is a folder that holds {wanted}")
+    return [BackboneSettings.choose(name, size, weights) for name, size in sizes.items()]
 
 
-def from_backbone(settings: ModelSettings) -> Model:
-    backbone = BackboneSettings.choose(settings.model, settings.image_size, settings.weights)
-    card = Card(blocks=(Block.of(backbone),))
-    preprocess = Preprocess(backbone.image_size)
-    return Model(preprocess, pretrained(backbone), card=card, cache=settings.cache)
+def auto_model(budget: str, settings: ModelSettings) -> Model:
+    """The frozen features of `model=auto`."""
+    encoders = map(Encoder.pretrained, auto_backbones(budget, settings.weights))
+    return _as_asked(_frozen(*(replace(one, intermediates=True) for one in encoders)), settings)
 
 
-def _stored(export: Path, settings: ModelSettings, at_once: bool) -> Model:
-    model = storage.read(export, settings.cache, at_once)
+def _frozen(*encoders: Encoder) -> Model:
+    return Model(Preprocess(max(encoder.image_size for encoder in encoders)), encoders)
+
+
+def _stored(folder: Path, settings: ModelSettings) -> Model:
+    model = storage.read(folder)
     size = model.preprocess.size
     if settings.weights or settings.image_size not in (0, size):
         raise UserError(
             f"{settings.model} has its own weights and image size ({size}); "
             "leave out `weights` and `image_size`"
         )
-    return model
+    return _as_asked(model, settings)
+
+
+def _as_asked(model: Model, settings: ModelSettings) -> Model:
+    return replace(model, cache=settings.cache).on_engine(settings.engine or model.engine)

@@ -1,32 +1,26 @@
 """`Model`: what users hold."""
 
 import copy
-import io
 import os
-import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fc_tf.data.config import DataConfig
 from fc_tf.data.images.decoder import ImageInput, Pixels
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.arrays import Images, list_images
-from fc_tf.model import familiarity, storage
+from fc_tf.model import engines, familiarity
 from fc_tf.model.card import Card, Label
 from fc_tf.model.embed import Embedded, embed_all, embed_chunks
-from fc_tf.model.engines.choice import AUTO, FLOAT32
-from fc_tf.model.engines.fast import on_engine
+from fc_tf.model.encoder import Block, Encoder
 from fc_tf.model.exemplars import Exemplars, reference_set
-from fc_tf.model.extractor import Extractor
-from fc_tf.model.feature_cache import FeatureCache, Floats
-from fc_tf.model.head import Head
-from fc_tf.utils.errors import UserError
+from fc_tf.model.head import Floats, LinearHead
+from fc_tf.utils.cache import Cache, cache_root
+from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.paths import AnyPath, local_path
@@ -34,14 +28,18 @@ from fc_tf.utils.paths import AnyPath, local_path
 if TYPE_CHECKING:
     import pandas as pd
 
+REPORT_FORMAT = 1
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A feature extractor, usually with a classifier. `fc_tf.fit` and `fc_tf.load` return one.
 
-    Its methods take images as a path to a file or folder, as a list of paths, Pillow images or
-    uint8 arrays of any sizes, or as one array [N, height, width, 3]. They return a row for each,
-    in order; that of an unreadable image is blank.
+    It is plain data, and never changes: engines, exports and its saved folder are made from it.
+
+    Its methods take `images` as a path to a file or folder; as a list of paths, encoded bytes,
+    Pillow images or uint8 arrays of any sizes; or as one array [N, height, width, 3]. They return
+    a row for each, in order; that of an unreadable image is blank.
 
     >>> model = fc_tf.load("classifier")
     >>> model.classes
@@ -51,8 +49,9 @@ class Model:
     """
 
     preprocess: Preprocess
-    extractor: Extractor
-    head: Head | None = None
+    encoders: tuple[Encoder, ...]
+    """Their features stand side by side."""
+    head: LinearHead | None = None
     card: Card = field(default_factory=Card)
     exemplars: Exemplars | None = None
     findings: Mapping[str, Any] = field(default_factory=dict)
@@ -61,7 +60,9 @@ class Model:
     """report.html, which has the figures alone."""
     review: str = ""
     """The page with the user's pictures and file names. No model folder or pickle holds it."""
-    cache: FeatureCache = field(default_factory=lambda: FeatureCache(DataConfig().cache_root))
+    engine: str = engines.AUTO
+    """As it was asked for. It is saved with the model."""
+    cache: Cache = field(default_factory=lambda: Cache(cache_root()))
 
     @property
     def classes(self) -> list[Label]:
@@ -73,38 +74,91 @@ class Model:
         """report.json: `classes`, `expected_accuracy`, the held-out `targets`' scores, and more."""
         report: dict[str, Any] = {"classes": self.classes, "expected_accuracy": None, "targets": {}}
         report |= {**self.card.scores, **self.findings}
-        return copy.deepcopy({"format": storage.REPORT_FORMAT, **report})
+        return copy.deepcopy({"format": REPORT_FORMAT, **report})
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for encoder in self.encoders for block in encoder.blocks]
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(block.width for block in self.blocks)
+
+    @cached_property
+    def chosen_engine(self) -> str:
+        """What `engine` means on this machine."""
+        return engines.choose(self.engine, self.encoders, self.cache)
 
     def embed(self, images: Images, *, progress: bool = True) -> Floats:
-        """The features, as float32 [N, H]."""
+        """The features, as float32 [N, H].
+
+        Args:
+            images: In any of the forms above.
+            progress: Whether to show a progress bar.
+        """
         with isolated_state(progress):
-            return self.embedded(list_images(images)).features
+            features = [chunk.features for chunk in self.chunks(list_images(images))]
+            return np.concatenate([self._no_features, *features])
+
+    def tokens(
+        self, images: Images, stage: int, *, backbone: str = "", progress: bool = True
+    ) -> Floats:
+        """What a stage of the network gives, in float32 and unpooled.
+
+        That is a transformer's tokens, [N, tokens, width], with any class token first and then
+        the patches row by row; or a convolutional network's maps, [N, height, width, channels].
+
+        Args:
+            images: In any of the forms above.
+            stage: Counted from 1, as `frozen_stages` counts. The last one gives the features.
+            backbone: Which of the model's, if not its first.
+            progress: Whether to show a progress bar.
+
+        >>> fc_tf.load("resnet18", image_size=32).tokens("photos/street/red", stage=3).shape
+        (4, 2, 2, 256)
+        """
+        by_name = {encoder.backbone: encoder for encoder in self.encoders}
+        if backbone and backbone not in by_name:
+            raise unknown("`backbone`", backbone, by_name)
+        encoder = by_name[backbone] if backbone else self.encoders[0]
+        with isolated_state(progress):
+            run = partial(engines.forward_intermediates, encoder, stage=stage)
+            return embed_all(run, self.preprocess, list_images(images)).features
 
     def predict_proba(self, images: Images, *, progress: bool = True) -> Floats:
-        """The probability of each of `classes`, as float32 [N, classes]."""
+        """The probability of each of `classes`, as float32 [N, classes].
+
+        Args:
+            images: In any of the forms above.
+            progress: Whether to show a progress bar.
+        """
         with isolated_state(progress):
             head = self.require_head()
-            chunks = self.chunks(list_images(images))
-            return np.concatenate([head.probabilities(chunk.features) for chunk in chunks])
+            return np.concatenate(list(map(head.probabilities, self._served(list_images(images)))))
 
     def predict(
         self, images: Images, *, details: bool = False, progress: bool = True
     ) -> "pd.DataFrame":
         """A table with the columns `path`, `label` and `probability`.
 
-        `details` adds `second_label`, `second_probability`, `unfamiliarity` (from 0 to 1) and
-        `unfamiliar`, which marks an image that seems to show none of the classes.
+        Args:
+            images: In any of the forms above.
+            details: Adds `second_label`, `second_probability`, `unfamiliarity` (from 0 to 1) and
+                `unfamiliar`, which marks an image that seems to show none of the classes.
+            progress: Whether to show a progress bar.
         """
         import pandas as pd
 
         with isolated_state(progress):
-            head, listed = self.require_head(), list_images(images)
-            tables = [self._answers(head, chunk, details) for chunk in self.chunks(listed)]
+            self.require_head()
+            listed = list_images(images)
+            tables = [self._columns(features, details) for features in self._served(listed)]
         table = pd.concat(tables, ignore_index=True)
         if not table["label"].hasnans:  # Else pandas would turn whole numbers into floats.
             table = table.infer_objects()
         paths = [os.fspath(one) if isinstance(one, str | Path) else None for one in listed]
-        table.insert(0, "path", paths)
+        # As objects, since pandas's own strings refuse a name that is not UTF-8.
+        table.insert(0, "path", pd.Series(paths, dtype=object))
         return table
 
     def adapt(
@@ -145,15 +199,22 @@ class Model:
             return adapt(self, listed, given, to_label, learned)
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
-        """Writes a SavedModel folder, with report.json, and with report.html if there is one."""
-        with isolated_state(), Output.model_folder(path, overwrite).writing() as folder:
-            storage.write(self, folder)
+        """Writes a SavedModel folder, with its reports, and beside it any `<path>.review.html`.
+
+        Args:
+            path: The folder to write.
+            overwrite: Whether to replace a model that is there.
+        """
+        from fc_tf.model import storage
+
+        with isolated_state():
+            storage.save(self, Output.model_folder(path, overwrite))
 
     def on_engine(self, engine: str) -> "Model":
-        extractor = on_engine(self.extractor, self.card.blocks, engine, self.cache)
-        return replace(self, extractor=extractor)
+        engines.check(engine, self.encoders)
+        return replace(self, engine=engine)
 
-    def require_head(self, name: str = "the model") -> Head:
+    def require_head(self, name: str = "the model") -> LinearHead:
         if self.head is None:
             raise UserError(
                 f"{name} gives features but has no classifier; run `fit` on a few labelled "
@@ -161,12 +222,13 @@ class Model:
             )
         return self.head
 
-    def features(self, pixels: Pixels) -> Floats:
-        """Of images that `preprocess` has prepared."""
-        return self.extractor.features(pixels, self.cache)
+    def features(self, pixels: Pixels, keep: bool = True, keep_prefix: bool = False) -> Floats:
+        """Of images that `preprocess` has prepared. With `keep`, they are added to the cache."""
+        options = self.chosen_engine, self.cache, keep, keep_prefix
+        return np.hstack([engines.features(one, pixels, *options) for one in self.encoders])
 
     def chunks(self, images: Sequence[ImageInput]) -> Iterator[Embedded]:
-        yield from embed_chunks(self.features, self.preprocess, images)
+        return embed_chunks(self.features, self.preprocess, images)
 
     def embedded(self, images: Sequence[ImageInput]) -> Embedded:
         return embed_all(self.features, self.preprocess, images)
@@ -179,45 +241,42 @@ class Model:
     @cached_property
     def _familiarity(self) -> familiarity.Familiarity | None:
         known = reference_set(self.exemplars)
-        head = self.require_head().linear()
-        return known and familiarity.Familiarity(known, self.card.blocks, head)
+        return known and familiarity.Familiarity(known, self.blocks, self.require_head())
 
-    def _answers(self, head: Head, chunk: Embedded, details: bool) -> "pd.DataFrame":
+    @property
+    def _no_features(self) -> Floats:
+        return np.zeros((0, sum(self.widths)), np.float32)
+
+    def _served(self, images: Sequence[ImageInput]) -> Iterator[Floats]:
+        """Features, a chunk at a time. No trace of an image that is only labelled stays on disk."""
+        if not images:
+            yield self._no_features
+        for chunk in embed_chunks(partial(self.features, keep=False), self.preprocess, images):
+            yield chunk.features
+
+    def _columns(self, features: Floats, details: bool) -> "pd.DataFrame":
         import pandas as pd
 
-        probabilities = head.probabilities(chunk.features)
+        probabilities = self.require_head().probabilities(features)
         columns: dict[str, Any] = {}
         for prefix in ("", "second_") if details else ("",):
             best = np.arange(len(probabilities)), probabilities.argmax(axis=1)
             labels = np.array(self.classes, object)[best[1]]
-            labels[~chunk.readable] = None
+            labels[np.isnan(features[:, 0])] = None
             columns[f"{prefix}label"] = pd.Series(labels, dtype=object)
             columns[f"{prefix}probability"] = probabilities[best].astype(float)
             probabilities[best] = -1
         if details:
-            columns["unfamiliarity"] = self.unfamiliarity(chunk.features).astype(float)
+            columns["unfamiliarity"] = self.unfamiliarity(features).astype(float)
             columns["unfamiliar"] = columns["unfamiliarity"] > familiarity.THRESHOLD
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
-        backbones = " + ".join(dict.fromkeys(block.backbone for block in self.card.blocks))
-        described = f"{backbones or 'a network'} at {self.preprocess.size} px"
-        return f"<fc_tf.Model: {described}, {len(self.classes)} classes>"
+        backbones = " + ".join(encoder.backbone or "a network" for encoder in self.encoders)
+        classes = f"{len(self.classes)} classes"
+        return f"<fc_tf.Model: {backbones} at {self.preprocess.size} px, {classes}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle is the saved folder, zipped: it needs no download, and outlives a release."""
-        packed = io.BytesIO()
-        with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(packed, "w") as archive:
-            self.save(Path(folder, "model"))
-            for path in Path(folder, "model").rglob("*"):
-                archive.write(path, path.relative_to(Path(folder, "model")))
-        engine = FLOAT32 if self.extractor.engine == FLOAT32 else AUTO
-        return unpickle, (packed.getvalue(), str(self.cache.root), engine)
+        from fc_tf.model import storage
 
-
-def unpickle(packed: bytes, cache_root: str, engine: str) -> Model:
-    """Stored pickles name this function, so it stays here."""
-    with isolated_state(), tempfile.TemporaryDirectory() as folder:
-        zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
-        root = Path(cache_root) if os.access(cache_root, os.W_OK) else DataConfig().cache_root
-        return storage.read(Path(folder), FeatureCache(root), at_once=True).on_engine(engine)
+        return storage.unpack, (storage.pack(self),)

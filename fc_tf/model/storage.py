@@ -1,90 +1,207 @@
-"""A model's folder: the SavedModel, and beside it what fc_tf can read without TensorFlow."""
+"""A model's folder: a SavedModel, and beside it what lets fc_tf read it without TensorFlow."""
 
 import dataclasses
+import io
+import math
+import os
+import tempfile
+import weakref
+import zipfile
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from fc_tf.export import export
-from fc_tf.model.card import read_card, write_card
+from fc_tf import migrations
+from fc_tf.backbones.entry import Tensors
+from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.model.card import Card
+from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.exemplars import Exemplars
-from fc_tf.model.extractor import StoredExtractor
-from fc_tf.model.feature_cache import FeatureCache
-from fc_tf.model.head import AdaptedHead, GraphHead, Head, LinearHead
+from fc_tf.model.head import AdaptedHead, LinearHead
+from fc_tf.model.model import REPORT_FORMAT, Model
+from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import check_format, naming_damage, read_json, write_json, write_text
-from fc_tf.utils.outputs import CARD, TO_LABEL
+from fc_tf.utils.isolation import isolated_state, load_tensorflow
+from fc_tf.utils.outputs import CARD, TO_LABEL, Output
 from fc_tf.utils.sheets import write_sheet
 
-if TYPE_CHECKING:
-    from fc_tf.model.model import Model
+FORMAT = 2
+REVIEW = ".review.html"
 
-T = TypeVar("T", LinearHead, Exemplars)
+_HEAD_FORMAT = 1
+_DATA = Path("variables", "variables.data-00000-of-00001")
+_PLACES, _HEAD, _ORIGIN, _EXEMPLARS = (
+    CARD.with_name(f"fc_tf_{name}")
+    for name in ("weights.json", "head.npz", "head_origin.npz", "exemplars.npz")
+)
 
-REPORT_FORMAT = 1
-_ARRAYS_FORMAT = 1
-_HEAD = CARD.with_name("fc_tf_head.npz")
-_ORIGIN = CARD.with_name("fc_tf_head_origin.npz")
-_EXEMPLARS = CARD.with_name("fc_tf_exemplars.npz")
+
+def save(model: Model, out: Output) -> None:
+    """Writes the folder, and beside it the page that has the user's pictures."""
+    with out.writing() as folder:
+        write(model, folder)
+    review = Path(f"{out.path}{REVIEW}")
+    if model.review:
+        write_text(review, model.review)
+    elif out.overwrite:  # It would be of the model that was replaced.
+        review.unlink(missing_ok=True)
 
 
-def write(model: "Model", folder: Path, reports: bool = True, format: str = "savedmodel") -> None:
+def write(model: Model, folder: Path, reports: bool = True, for_serving: bool = False) -> None:
     """Fills a scratch folder."""
-    export(model, format, folder)
-    card = dataclasses.replace(model.card, extractor=model.extractor.identity)
-    write_card(folder, card, model.preprocess)
-    if linear := model.head and model.head.linear():
-        _write_arrays(folder / _HEAD, linear)
+    load_tensorflow()
+    from fc_tf.model import saved_model
+
+    places = saved_model.write(model, folder, folder / _DATA, for_serving)
+    stored = {"format": FORMAT, "bytes": (folder / _DATA).stat().st_size, "weights": places}
+    write_json(folder / _PLACES, stored, indent=None)
+    if model.head:
+        _write_head(folder / _HEAD, model.head)
     if isinstance(model.head, AdaptedHead):
-        _write_arrays(folder / _ORIGIN, model.head.origin)
+        _write_head(folder / _ORIGIN, model.head.origin)
     if model.exemplars:
         model.exemplars.write(folder / _EXEMPLARS)
+    description = {
+        "format": FORMAT,
+        **model.card.to_json(),
+        "image_size": model.preprocess.size,
+        "preprocess": model.preprocess.to_json(),
+        "engine": model.engine,
+        "encoders": [encoder.to_json() for encoder in model.encoders],
+        "checksums": _checksums(folder),
+    }
+    write_json(folder / CARD, description)
     if reports:
-        write_json(folder / "report.json", model.report)
-    if reports and model.page:
+        _write_reports(model, folder)
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / CARD).is_file()
+
+
+def read(folder: Path) -> Model:
+    """All of one model, even if another takes its place meanwhile or afterwards."""
+    while True:
+        version = folder.stat()
+        try:
+            model = _read(folder)
+        except UserError:
+            if os.path.samestat(version, folder.stat()):
+                raise
+        else:
+            if os.path.samestat(version, folder.stat()):
+                return model
+
+
+def pack(model: Model) -> bytes:
+    """A pickle is the saved folder, zipped: it needs no download, and outlives a release."""
+    packed = io.BytesIO()
+    with isolated_state(), tempfile.TemporaryDirectory() as folder:
+        write(model, Path(folder))
+        with zipfile.ZipFile(packed, "w") as archive:
+            for path in Path(folder).rglob("*"):
+                archive.write(path, path.relative_to(folder))
+    return packed.getvalue()
+
+
+def unpack(packed: bytes) -> Model:
+    """Stored pickles name this function."""
+    with isolated_state(), tempfile.TemporaryDirectory() as folder:
+        zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
+        return read(Path(folder))
+
+
+def _read(folder: Path) -> Model:
+    content, path = read_json(folder / CARD, FORMAT), folder / "report.html"
+    page = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    has_report = (folder / "report.json").exists()
+    report = read_json(folder / "report.json", REPORT_FORMAT) if has_report else {}
+    head, review = _read_head(folder / _HEAD), ""
+    with naming_damage(folder / CARD):
+        if content["format"] < FORMAT:
+            content, stored_head = migrations.model_card(folder, content)
+            head = head or (stored_head and LinearHead(*stored_head))
+            report, page, review = migrations.model_reports(report, page)
+            find: Any = Weights.of
+        elif content["checksums"] == _checksums(folder):
+            find = _StoredWeights(folder).find
+        else:
+            raise _damaged(folder)
+        if head and (origin := _read_head(folder / _ORIGIN)):
+            head = AdaptedHead.of(head, origin)
+        return Model(
+            Preprocess.from_json(content["preprocess"]),
+            tuple(Encoder.from_json(one, find) for one in content["encoders"]),
+            head,
+            Card.from_json(content),
+            Exemplars.read(folder / _EXEMPLARS),
+            report,
+            page,
+            review,
+            content["engine"],
+        )
+
+
+class _StoredWeights:
+    """Holds the file open, so that its weights can still be read once it is moved or deleted."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, stored = folder, read_json(folder / _PLACES, FORMAT)
+        self.places = stored["weights"]
+        try:
+            self.descriptor = os.open(folder / _DATA, os.O_RDONLY)
+        except FileNotFoundError:
+            raise _damaged(folder) from None
+        weakref.finalize(self, os.close, self.descriptor)
+        if os.fstat(self.descriptor).st_size != stored["bytes"]:
+            raise _damaged(folder)
+
+    def find(self, digest: str) -> Weights:
+        places = self.places[digest]
+        return Weights(digest, lambda: self._read(places))
+
+    def _read(self, places: Mapping[str, Any]) -> Tensors:
+        tensors = {}
+        for name, (offset, dtype, shape, checksum) in places.items():
+            size = math.prod(shape) * np.dtype(dtype).itemsize
+            content = os.pread(self.descriptor, size, offset)
+            if zlib.crc32(content) != checksum:
+                raise _damaged(self.folder)
+            tensors[name] = np.frombuffer(content, dtype).reshape(shape)
+        return tensors
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    """They tie the parts to the card, so that a half-finished copy is never taken for a model."""
+    parts = (folder / part for part in (_PLACES, _HEAD, _ORIGIN, _EXEMPLARS))
+    return {path.name: zlib.crc32(path.read_bytes()) for path in parts if path.exists()}
+
+
+def _damaged(folder: Path) -> UserError:
+    return UserError(f"{folder} is incomplete or damaged; copy or export it again")
+
+
+def _write_reports(model: Model, folder: Path) -> None:
+    write_json(folder / "report.json", model.report)
+    if model.page:
         write_text(folder / "report.html", model.page)
-    if reports and "to_label" in model.findings:
+    if "to_label" in model.findings:
         asked = [(one["path"], "", one["predicted"]) for one in model.findings["to_label"]]
         rows = [row for row in asked if row[0]]  # An image in memory has no path.
         write_sheet(folder / TO_LABEL, ["path", "label", "predicted"], rows)
 
 
-def read(folder: Path, cache: FeatureCache, at_once: bool = False) -> "Model":
-    """Unless `at_once`, the network is read when it is first needed, if ever."""
-    from fc_tf.model.model import Model
-
-    card, preprocess = read_card(folder)
-    extractor = StoredExtractor(folder, card.extractor)
-    head: Head | None = _read_arrays(folder / _HEAD, LinearHead)
-    if isinstance(head, LinearHead) and (origin := _read_arrays(folder / _ORIGIN, LinearHead)):
-        head = AdaptedHead.of(head, origin)
-    if card.classes and head is None:
-        head = GraphHead(lambda: extractor.saved_model.classifier)
-    if at_once:
-        _ = extractor.identity, extractor.traced
-    report, page = folder / "report.json", folder / "report.html"
-    return Model(
-        preprocess,
-        extractor,
-        head,
-        card,
-        Exemplars.read(folder / _EXEMPLARS),
-        read_json(report, REPORT_FORMAT) if report.exists() else {},
-        page.read_text(encoding="utf-8", errors="replace") if page.exists() else "",
-        cache=cache,
-    )
+def _write_head(path: Path, head: LinearHead) -> None:
+    arrays = {field.name: getattr(head, field.name) for field in dataclasses.fields(LinearHead)}
+    np.savez(path, format=_HEAD_FORMAT, **arrays)
 
 
-def _write_arrays(path: Path, record: LinearHead | Exemplars) -> None:
-    arrays = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    arrays.pop("origin", None)  # It has a file of its own.
-    np.savez(path, format=_ARRAYS_FORMAT, **arrays)
-
-
-def _read_arrays(path: Path, kind: type[T]) -> T | None:
+def _read_head(path: Path) -> LinearHead | None:
     if not path.exists():
         return None
     with naming_damage(path), np.load(path) as file:
-        arrays: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in file.items()}
-        check_format(path, arrays.pop("format"), _ARRAYS_FORMAT)
-        return kind(**{field.name: arrays[field.name] for field in dataclasses.fields(kind)})
+        check_format(path, file["format"].item(), _HEAD_FORMAT)
+        return LinearHead(file["centre"], file["kernel"], file["bias"], bool(file["unit_length"]))

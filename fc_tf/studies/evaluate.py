@@ -13,11 +13,12 @@ from fc_tf.data.config import DataConfig
 from fc_tf.methods.config import RunConfig
 from fc_tf.metrics.decathlon import decathlon_score
 from fc_tf.metrics.targets import score_target
-from fc_tf.model.feature_cache import Floats
+from fc_tf.model.head import Floats
 from fc_tf.model.model import Model
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.paths import local_path
 from fc_tf.utils.progress import progress_bar
 from fc_tf.utils.settings import Settings, declared
 
@@ -33,6 +34,11 @@ _TITLES = {
     "svm": "SVM",
     "knn": "KNN",
 }
+
+
+def find_run(name: str) -> RunFolder | None:
+    folder = RunFolder(local_path(name, "model"))
+    return folder if folder.config.is_file() else None
 
 
 def data_config(settings: Settings, model: Model, run: RunFolder | None) -> RunConfig:

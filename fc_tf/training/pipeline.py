@@ -130,7 +130,9 @@ def _conclude(
     if config.export:
         with replacing(folder.extractor) as scratch:
             predictor.extractor().save(scratch)
-        model = as_model(predictor, benchmark.preprocess)
+        assert benchmark.preprocess
+        backbone, settings = selector.network.backbone, config.part(BackboneSettings)
+        model = as_model(predictor, backbone, settings, benchmark.preprocess)
         model = replace(model, card=card_of(model, config, benchmark, folder, targets))
         with replacing(folder.export) as scratch:
             storage.write(model, scratch, reports=False)

@@ -8,8 +8,8 @@ import io
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,6 @@ FORMAT = 3
 """Part of the folder's name. Raise it when an entry's meaning changes."""
 MAX_BYTES = 10 * 10**9
 _CHECKSUM_BYTES = 4
-_FAILURES = OSError, sqlite3.Error, diskcache.Timeout
 
 
 def cache_root(cache_dir: AnyPath | None = None) -> Path:
@@ -42,14 +41,15 @@ class Cache:
 
     def folder(self, name: str) -> Path:
         """One that is the cache's alone, and that no other user can enter."""
-        assert self.root
+        if self.root is None:
+            raise FileNotFoundError("there is no cache")
         own = self.root / f"fc_tf-{FORMAT}"
         own.mkdir(0o700, parents=True, exist_ok=True)
         (own / name).mkdir(exist_ok=True)
         return own / name
 
     def get(self, key: str) -> bytes | None:
-        with suppress(*_FAILURES):
+        with self._forgiving():
             stored = self._entries.get(_digest(os.fsencode(key)), b"")
             content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
             if checksum == _checksum(content):  # A power cut can leave a large entry short.
@@ -57,7 +57,7 @@ class Cache:
         return None
 
     def put(self, key: str, content: bytes) -> None:
-        with suppress(*_FAILURES):
+        with self._forgiving():
             self._entries[_digest(os.fsencode(key))] = content + _checksum(content)
 
     def remember(self, key: str, make: Callable[[], bytes]) -> bytes:
@@ -83,27 +83,21 @@ class Cache:
 
     @cached_property
     def _entries(self) -> Any:
-        if self.root is not None:
-            with suppress(*_FAILURES):
-                return self._open()
-        return _Nowhere()
-
-    def _open(self) -> Any:
-        folder = self.folder("entries")
         options = {"size_limit": self.max_bytes, "eviction_policy": "least-recently-used"}
-        try:
-            return diskcache.Cache(folder, **options)
-        except sqlite3.OperationalError:  # The file system's fault, and not the file's.
-            raise
-        except sqlite3.DatabaseError:
-            for damaged in (*folder.glob("cache.db*"), *folder.glob("??/??/*.val")):
-                damaged.unlink()
-            return diskcache.Cache(folder, **options)
+        return diskcache.Cache(self.folder("entries"), **options)
 
-
-class _Nowhere(dict[str, bytes]):
-    def __setitem__(self, key: str, content: bytes) -> None:
-        pass
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        with suppress(OSError, diskcache.Timeout):
+            try:
+                yield
+            except sqlite3.OperationalError:  # The file system's fault, and not the file's.
+                pass
+            except sqlite3.DatabaseError:
+                vars(self).pop("_entries", None)
+                folder = self.folder("entries")
+                for damaged in (*folder.glob("cache.db*"), *folder.glob("??/??/*.val")):
+                    damaged.unlink()
 
 
 NO_CACHE = Cache(None)

@@ -16,6 +16,11 @@ def printable(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
 
 
+def first_line(cause: object) -> str:
+    """Of a library's error, whose message may run on for a page."""
+    return str(cause).strip().partition("\n")[0][:200]
+
+
 def some(names: Iterable[str], most: int = 5) -> str:
     """A list short enough for a message."""
     listed = list(names)

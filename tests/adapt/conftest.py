@@ -1,11 +1,14 @@
+import functools
+
+import keras
 import numpy as np
 import pytest
 from PIL import Image
+from tiny_models import of_keras
 
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.model.card import Card
 from fc_tf.model.exemplars import Exemplars
-from fc_tf.model.extractor import Extractor
 from fc_tf.model.head_fitting import HeadSettings, fit_head
 from fc_tf.model.model import Model
 
@@ -13,21 +16,10 @@ SIDE = 8
 CLASSES = ("apple", "kiwi", "lemon", "plum")
 
 
-class Pixels(Extractor):
+@functools.cache
+def pixels_encoder():
     """An image's features are its pixels, so that a test can draw the shift that it wants."""
-
-    def features(self, pixels, cache):
-        return pixels.reshape(len(pixels), -1).astype(np.float32) / 128 - 1
-
-    def trace(self):
-        import tensorflow as tf
-
-        from fc_tf.model.forward import Traced
-
-        def flatten(images):
-            return tf.reshape(tf.cast(images, tf.float32), [-1, 3 * SIDE**2]) / 128 - 1
-
-        return Traced(flatten, tf.TensorSpec([None, SIDE, SIDE, 3], tf.uint8), [])
+    return of_keras(keras.layers.Rescaling(1 / 128, -1), keras.layers.Flatten(), size=SIDE)
 
 
 class World:
@@ -37,10 +29,10 @@ class World:
         self.rng = np.random.default_rng(0)
         *self.patterns, self.scenery = self.rng.normal(size=(6, SIDE, SIDE, 3))
         labels = np.arange(80) % len(CLASSES)
-        features = Pixels().features(self.images(labels, lean=0), None)
+        features = np.float32(self.images(labels, lean=0).reshape(len(labels), -1)) / 128 - 1
         head = fit_head(features, labels, len(CLASSES), HeadSettings("ridge", 1.0)).scaled(8)
         exemplars = Exemplars(features, labels, np.zeros_like(labels))
-        self.model = Model(Preprocess(SIDE), Pixels(), head, Card(CLASSES), exemplars)
+        self.model = Model(Preprocess(SIDE), (pixels_encoder(),), head, Card(CLASSES), exemplars)
 
     def images(self, labels, lean=1.1):
         """The label 4 is a pattern that the model does not know."""

@@ -10,7 +10,6 @@ import pytest
 import fc_tf
 from fc_tf.adapt import proposal
 from fc_tf.cli import execute
-from fc_tf.model.head import GraphHead
 
 RELEASE = Path(__file__).parents[1] / "release" / "b6d6c11"
 LABELS = np.arange(80) % 4
@@ -97,11 +96,9 @@ def test_details_mark_strangers_and_not_a_new_source(world):
     assert table.iloc[-1][["second_label", "unfamiliarity"]].isna().all()
 
 
-def test_a_model_without_a_linear_head_is_refused(world, monkeypatch):
-    monkeypatch.setattr(GraphHead, "linear", lambda self: None)
-    for head, message in ((None, "no classifier"), (GraphHead(None), "not linear")):
-        with pytest.raises(fc_tf.UserError, match=message):
-            replace(world.model, head=head).adapt(world.images(LABELS))
+def test_a_model_without_a_head_is_refused(world):
+    with pytest.raises(fc_tf.UserError, match="no classifier"):
+        replace(world.model, head=None).adapt(world.images(LABELS))
 
 
 @pytest.mark.parametrize("name", ["classifier", "finished"])

@@ -12,7 +12,6 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file, save_file
 
-from fc_tf.backbones.base import Predictor
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.catalog import BACKBONES
 from fc_tf.backbones.text_tower import TextTower
@@ -31,7 +30,7 @@ def published():
 
 
 def extractor(backbone):
-    return Predictor(backbone.normalize, backbone.stages).extractor()
+    return backbone.extractor()
 
 
 def features(backbone, images):
@@ -152,7 +151,7 @@ def test_features_match_pytorch(name, real_data):
 
 def test_the_text_tower_matches_pytorch(real_data):
     reference = np.load(real_data("siglip2_base_reference.npz"))
-    tower, texts = TextTower(BACKBONES["siglip2_base"]), reference["texts"].tolist()
+    tower, texts = TextTower(BackboneSettings("siglip2_base", 224)), reference["texts"].tolist()
     assert list(map(tower.token_ids, texts)) == reference["token_ids"].tolist()
     encoded = tower.network(tower.inputs(texts)).numpy()
     assert relative_error(encoded, reference["text_features"]) < 1e-3
@@ -267,7 +266,7 @@ def test_unsound_weights_are_refused(change, cause, resnet18_state, tmp_path):
 def test_another_architecture_is_refused():
     path = str(locate_weights("resnet18", ""))
     assert "does not hold alexnet weights: it has no tensor" in refusal(build, "alexnet", 63, path)
-    assert "lenet takes no --weights" in refusal(locate_weights, "lenet", path)
+    assert "lenet takes no `weights`" in refusal(locate_weights, "lenet", path)
 
 
 def test_missing_and_damaged_files_are_refused(tmp_path):

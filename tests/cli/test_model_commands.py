@@ -12,7 +12,8 @@ from fc_tf import make_config
 from fc_tf.backbones.base import Predictor
 from fc_tf.cli import execute
 from fc_tf.data.images.decoder import decode
-from fc_tf.model import forward, storage
+from fc_tf.model import storage
+from fc_tf.model.engines import tensorflow as engine
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.training.trained import as_model
 
@@ -67,8 +68,8 @@ def contents():
 
 @pytest.mark.parametrize("freeze_from", [0, 1000])
 def test_embed_gives_the_exports_features_and_skips_broken_files(succeed, monkeypatch, freeze_from):
-    monkeypatch.setattr(forward, "FREEZE_FROM", freeze_from)
-    monkeypatch.setattr(forward, "_MAX_ROWS", 5)
+    monkeypatch.setattr(engine, "FREEZE_FROM", freeze_from)
+    monkeypatch.setattr(engine, "_MAX_BATCH", 5)
     Path("data/home/green/broken.jpg").write_text("not an image")
     output = succeed("embed --model=run --images=data/home --out=new/features --cache_dir=cache")
     assert "broken.jpg" in output.err

@@ -10,8 +10,8 @@ from PIL import Image
 import fc_tf
 from fc_tf.cli import execute
 from fc_tf.fitting import blend, names, tuning
-from fc_tf.fitting.budgets import BUDGETS, Budget
-from fc_tf.model.engines.program import Program
+from fc_tf.model.engines.interpreter import Interpreter
+from fc_tf.model.load import BUDGETS, Budget
 
 
 @pytest.fixture
@@ -63,8 +63,8 @@ def test_tuning_moves_a_copy_and_leaves_the_backbone(small, tmp_path):
 def test_a_corrected_label_and_an_added_class_run_only_the_new_images(small, tmp_path, monkeypatch):
     images, labels = stripes(12)
     fc_tf.fit(images[:10], labels[:10], budget="quick", cache_dir=tmp_path)
-    rows, run = [], Program.__call__
-    monkeypatch.setattr(Program, "__call__", lambda self, x: rows.append(len(x)) or run(self, x))
+    rows, run = [], Interpreter.outputs
+    monkeypatch.setattr(Interpreter, "outputs", lambda self, x: rows.append(len(x)) or run(self, x))
     fc_tf.fit(images, [1, *labels[1:10], 2, 2], budget="quick", cache_dir=tmp_path)
     assert set(rows) == {2}
 

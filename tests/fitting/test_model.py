@@ -94,7 +94,7 @@ def test_calls_from_a_thread_of_an_unusual_host_give_the_plain_answer(photos, tm
         return fitted.predict_proba(photos)
 
     plain = probabilities("plain")
-    fc_tf.model.extractor._kept.cache_clear()
+    fc_tf.model.encoder._pretrained.cache_clear()
     request.getfixturevalue("unusual_host")
     with ThreadPoolExecutor(1) as pool:
         np.testing.assert_allclose(pool.submit(probabilities, "host").result(), plain, atol=1e-5)

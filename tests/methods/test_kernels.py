@@ -13,8 +13,8 @@ from fc_tf.methods.tf_cnn import TfCnn
 @pytest.fixture(scope="module")
 def network():
     """DINOv2, narrowed and cut to one block."""
-    shape = VitShape(width=12, heads=6, blocks=1, patch=14, hidden=48, class_token=True)
-    backbone = vit(entry.vit("narrow", entry.Checkpoint(""), shape, 14), 14, 3, None)
+    shape = VitShape(width=12, heads=6, blocks=1, patch=14, hidden=48, **entry.DINOV2)
+    backbone = vit(entry.Architecture("vit", shape), 14, 3, blank=False)
     return Network(backbone, [tuple("abc")], 0, cross_entropy)
 
 

@@ -1,57 +1,62 @@
-import pickle
+import os
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
+import tiny_models
 from PIL import Image
 
 import fc_tf
-from fc_tf.backbones.base import in_series
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.cli import execute
-from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.model.card import Block, Card
-from fc_tf.model.engines import choice, convert
+from fc_tf.model import engines
+from fc_tf.model.encoder import Encoder
+from fc_tf.model.engines import litert
 from fc_tf.model.engines.graph import Graph
-from fc_tf.model.engines.program import Unconvertible, runner
-from fc_tf.model.extractor import KerasExtractor
-from fc_tf.model.feature_cache import FeatureCache
+from fc_tf.model.engines.interpreter import Interpreter
+from fc_tf.utils.cache import NO_CACHE, Cache
 
 
 def error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-def blocks(*names):
-    return [Block.of(BackboneSettings.choose(name)) for name in names]
+def python(script, *arguments):
+    environment = {**os.environ, "PYTHONPATH": str(Path(fc_tf.__file__).parents[1])}
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
 
 
-@pytest.fixture(scope="module")
-def own_model():
-    layers = [keras.layers.Conv2D(4, 3), keras.layers.GlobalAveragePooling2D()]
-    return keras.Sequential([keras.Input((8, 8, 3)), *layers])
+@pytest.mark.parametrize("make", tiny_models.MAKES)
+def test_litert_gives_tensorflows_features(make, tiny, scenes):
+    model, _ = tiny(make)
+    assert error(model.on_engine("litert").embed(scenes), model.embed(scenes)) < 1e-4
 
 
-@pytest.mark.parametrize(("engine", "least", "most"), [("litert", 0, 1e-5), ("int8", 1e-4, 0.03)])
-def test_engines_agree_with_keras_and_share_no_features(joined, scenes, engine, least, most):
-    assert least <= error(joined.on_engine(engine).embed(scenes), joined.embed(scenes)) < most
+@pytest.mark.parametrize("make", ["blend", "transformer"])
+def test_int8_stays_close_on_each_block_and_shares_no_cached_features(make, tiny, scenes, tmp_path):
+    model = replace(tiny(make)[0], cache=Cache(tmp_path))
+    exact, rounded = (model.on_engine(name).embed(scenes) for name in ("float32", "int8"))
+    for block in np.split(np.arange(exact.shape[1]), len(model.widths)):
+        assert 1e-5 < error(rounded[:, block], exact[:, block]) < 0.02
+        # Its error is small beside what tells the images apart, too.
+        centred = [one[:, block] - one[:, block].mean(axis=0) for one in (rounded, exact)]
+        assert error(*centred) < 0.1
 
 
-def test_a_saved_model_is_converted_from_its_own_weights(joined, joined_folder, scenes, tmp_path):
-    loaded = fc_tf.load(joined_folder, cache_dir=tmp_path)
-    np.testing.assert_array_equal(loaded.embed(scenes), joined.on_engine("int8").embed(scenes))
-
-
-def test_layers_that_a_method_added_to_a_transformer_are_kept(joined, scenes):
-    whole = joined.extractor.branches[1].trunk.whole
-    network = in_series((24, 24, 3), whole.network, keras.layers.Dense(5))
-    card = Card(blocks=(Block.of(whole.settings, "tuned"),))
-    model = fc_tf.Model(Preprocess(24), KerasExtractor(network), card=card)
-    assert error(model.on_engine("int8").embed(scenes), model.embed(scenes)) < 1e-5
+def test_any_stages_tokens_can_be_had_from_a_loaded_model(tiny, scenes):
+    model = fc_tf.load(tiny("blend")[1])
+    assert model.tokens(scenes, 1, backbone="tiny_class_token").shape == (3, 37, 32)
+    patches = model.tokens(scenes, 1)
+    patches -= patches.mean(axis=-1, keepdims=True)
+    mean = (patches / np.linalg.norm(patches, axis=-1, keepdims=True)).mean(axis=1)
+    middle = model.embed(scenes)[:, 32:64]
+    assert error(mean / np.linalg.norm(mean, axis=1, keepdims=True), middle) < 1e-4
+    with pytest.raises(fc_tf.UserError, match="1 to 3"):
+        model.tokens(scenes, 4)
 
 
 def test_rotation_saves_rows_that_have_an_outlier():
@@ -60,63 +65,69 @@ def test_rotation_saves_rows_that_have_an_outlier():
     rows[:, 3] = 100
     graph = Graph(int8=True)
     outputs = {"features": graph.dense(graph.reshape(graph.input(rows.shape), *rows.shape), kernel)}
-    rotated = runner(graph.finish(outputs))(images=rows[None])["features"]
+    rotated = Interpreter(graph.finish(outputs)).features([rows])
     steps = np.ptp(rows, axis=1, keepdims=True) / 255
     plain = np.rint(rows / steps) * steps @ kernel.T
     assert error(rotated, rows @ kernel.T) < 0.7 * error(plain, rows @ kernel.T)
 
 
-def test_a_conversion_is_kept_and_a_damaged_one_rebuilt(joined, scenes, tmp_path, monkeypatch):
-    conversions, lower = [], convert.lower
-    monkeypatch.setattr(convert, "lower", lambda *given: conversions.append(1) or lower(*given))
-    model, counts = replace(joined, cache=FeatureCache(tmp_path)), []
-    for number, image in enumerate(scenes):
-        if number == 2:
-            for file in tmp_path.rglob("file"):
-                file.write_bytes(file.read_bytes()[:-100])
-        assert error(model.on_engine("litert").embed([image]), joined.embed([image])) < 1e-5
-        counts.append(len(conversions))
-    assert counts == [2, 2, 4]
+def test_a_conversion_is_kept(tiny, scenes, tmp_path, monkeypatch):
+    folder = tiny("blend")[1]
+    first = fc_tf.load(folder, engine="litert", cache_dir=tmp_path).predict_proba(scenes)
+    monkeypatch.delattr(litert, "transformer_part")
+    again = fc_tf.load(folder, engine="litert", cache_dir=tmp_path).predict_proba(scenes)
+    np.testing.assert_array_equal(first, again)
 
 
-def test_a_converted_model_predicts_without_tensorflow(own_model, scenes, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model = fc_tf.fit(scenes, ["a", "b", "c"], model=own_model)
-    assert model.extractor.engine == pickle.loads(pickle.dumps(model)).extractor.engine == "litert"
-    model.save("model")
-    Image.fromarray(scenes[1] // 2 * 2).save("new.png")
+def test_a_transformer_predicts_without_tensorflow_or_a_cache(tiny, scenes, tmp_path):
+    model, folder = tiny("blend")
+    Image.fromarray(scenes[1]).save(tmp_path / "new.png")
+    (tmp_path / "file").touch()
     script = (
         "import sys; from fc_tf.cli import execute; "
         "sys.exit(execute(sys.argv[1:]) or 'tensorflow' in sys.modules)"
     )
-    monkeypatch.setenv("PYTHONPATH", str(Path(fc_tf.__file__).parents[1]))
-    command = [sys.executable, "-c", script, "predict", "--model=model", "--images=new.png"]
-    assert subprocess.run(command).returncode == 0
-    assert "new.png,b," in Path("predictions.csv").read_text()
+    flags = f"--model={folder}", f"--images={tmp_path}/new.png", f"--out={tmp_path}/labels.csv"
+    done = python(script, "predict", *flags, "--engine=auto", f"--cache_dir={tmp_path}/file/cache")
+    assert done.returncode == 0, done.stderr
+    label = model.predict(scenes)["label"][1]
+    assert f"new.png,{label}," in (tmp_path / "labels.csv").read_text()
 
 
-def test_auto_gives_up_on_what_cannot_be_converted(own_model, scenes, tmp_path, monkeypatch):
-    def refuse(*given):
-        raise Unconvertible
+def test_a_worker_forked_after_predicting_gives_the_same_answers(tiny, tmp_path):
+    script = """
+import os, sys, numpy as np, fc_tf
+model = fc_tf.load(sys.argv[1], engine="litert", cache_dir=sys.argv[2])
+images = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+expected = model.predict_proba(images)
+if os.fork() == 0:
+    sys.exit(not np.array_equal(model.predict_proba(images), expected))
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    done = python(script, tiny("blend")[1], tmp_path)
+    assert done.returncode == 0, done.stderr
 
-    monkeypatch.setattr(convert, "whole", refuse)
-    exact, auto, litert = (
-        fc_tf.load(own_model, engine=engine, cache_dir=tmp_path)
-        for engine in ("float32", "auto", "litert")
+
+def test_auto_gives_up_on_what_cannot_be_converted(scenes, monkeypatch):
+    monkeypatch.setattr(litert, "by_tensorflow", lambda networks: b"")
+    model = tiny_models.with_head(tiny_models.convolution())
+    np.testing.assert_array_equal(model.embed(scenes), model.on_engine("float32").embed(scenes))
+    assert model.chosen_engine == "float32"
+    with pytest.raises(fc_tf.UserError, match="use `engine=float32`"):
+        model.on_engine("litert").embed(scenes)
+
+
+def test_auto_rounds_to_8_bits_only_where_that_saves_much(monkeypatch):
+    small, large = (
+        Encoder.pretrained(BackboneSettings.choose(name))
+        for name in ("dinov2_small", "siglip2_base")
     )
-    np.testing.assert_array_equal(auto.embed(scenes), exact.embed(scenes))
-    with pytest.raises(fc_tf.UserError, match="use --engine=float32"):
-        litert.embed(scenes)
-
-
-def test_the_first_releases_backbones_stay_exact_unless_asked(monkeypatch):
-    monkeypatch.setattr(choice, "has_gpu", lambda: False)
-    networks = [], blocks("resnet18"), blocks("dinov2_small"), blocks("siglip2_base")
-    assert [choice.choose("", one) for one in networks] == ["float32"] * 3 + ["int8"]
-    assert [choice.choose("auto", one) for one in networks] == ["litert"] * 2 + ["int8"] * 2
-    monkeypatch.setattr(choice, "has_gpu", lambda: True)
-    monkeypatch.setattr(choice, "has_cuda", lambda: True)
-    assert choice.choose("auto", networks[-1]) == "float32"
+    monkeypatch.setattr(engines, "has_gpu", lambda: False)
+    chosen = [engines.choose("auto", one, NO_CACHE) for one in ([small], [large], [large, small])]
+    assert chosen == ["litert", "int8", "int8"]
+    monkeypatch.setattr(engines, "has_gpu", lambda: True)
+    monkeypatch.setattr(engines, "has_cuda", lambda: True)
+    assert engines.choose("auto", [large], NO_CACHE) == "float32"
 
 
 def test_an_engine_that_does_not_fit_names_another(capsys):

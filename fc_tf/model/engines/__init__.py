@@ -1,1 +1,147 @@
-"""What runs a network: TensorFlow, or LiteRT, which starts at once and can use 8-bit weights."""
+"""What runs an encoder: TensorFlow, or LiteRT, which starts at once and can use 8-bit weights.
+
+An engine is a module that reads an encoder's description, and makes a function of one part of it:
+the "whole" of a plain one; or, with intermediates, the "prefix", or the "last" or "tuned" stage
+that follows it. So every model on one backbone shares the large part.
+"""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fc_tf.data.images.decoder import Pixels
+from fc_tf.data.images.resize import resize
+from fc_tf.model.encoder import Encoder, Weights, split_prefix
+from fc_tf.model.head import Floats, unit
+from fc_tf.utils.cache import Cache
+from fc_tf.utils.errors import UserError
+from fc_tf.utils.hardware import has_cuda, has_gpu
+from fc_tf.utils.isolation import load_tensorflow
+
+AUTO, FLOAT32, LITERT, INT8 = ENGINES = "auto", "float32", "litert", "int8"
+
+_MIN_INT8_WIDTH = 768
+"""8 bits move the features by 2 to 5%. Only a base transformer is slow enough to be worth that."""
+
+Function = Callable[[Any], Floats]
+
+_ready: weakref.WeakKeyDictionary[Weights, dict[tuple[str, ...], Any]] = weakref.WeakKeyDictionary()
+"""What has been built from some weights, for as long as a model holds them."""
+_building = threading.RLock()
+
+
+def check(asked: str, encoders: Sequence[Encoder]) -> None:
+    if asked == INT8 and not all(encoder.transformer for encoder in encoders):
+        raise UserError("`engine=int8` is for DINOv2 and SigLIP; use `engine=litert` or float32")
+
+
+def choose(asked: str, encoders: Sequence[Encoder], cache: Cache) -> str:
+    """The engine that runs them. Whether LiteRT can may take a conversion to tell."""
+    if asked == FLOAT32 or (asked == AUTO and has_gpu() and has_cuda()):
+        return FLOAT32
+    if not all(one.transformer or _function(one, "whole", LITERT, cache) for one in encoders):
+        if asked == AUTO:
+            return FLOAT32
+        raise UserError("LiteRT cannot run this model; use `engine=float32`")
+    is_large = any(one.transformer and one.width >= _MIN_INT8_WIDTH for one in encoders)
+    return asked if asked != AUTO else INT8 if is_large else LITERT
+
+
+def features(
+    encoder: Encoder,
+    pixels: Pixels,
+    engine: str,
+    cache: Cache,
+    keep: bool,
+    keep_prefix: bool = False,
+) -> Floats:
+    """The encoder's blocks, side by side. Those in the cache are read, and `keep` adds the rest."""
+
+    def compute(images: Pixels) -> Floats:
+        if not encoder.intermediates:
+            return _function(encoder, "whole", engine, cache)(_resized(images, encoder))
+        pooled, tokens = split_prefix(prefix(encoder, images, engine, cache, keep_prefix))
+        blocks = [_function(encoder, "last", engine, cache)(tokens), *pooled.swapaxes(0, 1)]
+        if encoder.tuned:
+            blocks.append(_function(encoder, "tuned", engine, cache)(tokens))
+        return np.hstack(list(map(unit, blocks)))
+
+    tuned = encoder.tuned.digest if encoder.tuned else ""
+    return cache.rows(f"{engine} {encoder.key} {tuned}", compute, pixels, keep)
+
+
+def prefix(encoder: Encoder, pixels: Pixels, engine: str, cache: Cache, keep: bool) -> Floats:
+    """It is large, so `keep` it only for images that a last stage will be tuned on."""
+
+    def compute(images: Pixels) -> Floats:
+        return _function(encoder, "prefix", engine, cache)(_resized(images, encoder))
+
+    return cache.rows(f"{engine} {encoder.key} prefix", compute, pixels, keep)
+
+
+def forward_intermediates(encoder: Encoder, pixels: Pixels, stage: int) -> Floats:
+    """The exact output of a stage, counted from 1: tokens, or a convolutional network's maps."""
+    network = in_keras(encoder)
+    run = _once(encoder.weights, (encoder.key, str(stage)), lambda: network.up_to(stage))
+    return run(_resized(pixels, encoder))
+
+
+def in_keras(encoder: Encoder) -> Any:
+    """Its `tensorflow.Network`."""
+    load_tensorflow()
+    from fc_tf.model.engines.tensorflow import Network, backbone_of
+
+    backbone = _once(encoder.weights, (encoder.key, "keras"), lambda: backbone_of(encoder))
+    return Network(encoder, backbone)
+
+
+def _function(encoder: Encoder, part: str, engine: str, cache: Cache) -> Any:
+    """A `Function`, or None if LiteRT's operations cannot express the network."""
+    weights = encoder.tuned if encoder.tuned and part == "tuned" else encoder.weights
+    key = encoder.key, weights.digest, part, engine
+    if engine == FLOAT32:
+        network = in_keras(encoder)
+        return _once(weights, key, lambda: network.function(part))
+
+    def convert() -> bytes:
+        from fc_tf.model.engines import litert
+
+        if encoder.transformer:
+            return litert.transformer_part(encoder, part, int8=engine == INT8)
+        return litert.by_tensorflow([in_keras(encoder)])
+
+    def start() -> Function | None:
+        from fc_tf.model.engines.interpreter import Interpreter
+
+        content = cache.remember(" ".join(key), convert)
+        return Interpreter(content).features if content else None
+
+    return _once(weights, key, start)
+
+
+def _once(weights: Weights, key: tuple[str, ...], build: Callable[[], Any]) -> Any:
+    with _building:
+        ready = _ready.setdefault(weights, {})
+        if key not in ready:
+            ready[key] = build()
+        return ready[key]
+
+
+def _resized(pixels: Pixels, encoder: Encoder) -> Pixels:
+    return np.stack([resize(image, encoder.image_size) for image in pixels])
+
+
+def _forget_after_fork() -> None:
+    """The interpreters' threads stayed in the parent: to use or to free one would hang."""
+    global _building
+    _building = threading.RLock()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_ready.values())))
+    _ready.clear()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)

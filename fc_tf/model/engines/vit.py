@@ -1,56 +1,49 @@
-"""The transformer of `models.backbones.vit` as LiteRT operations, for one image.
+"""The transformer of `backbones.vit` as LiteRT operations, for one image.
 
 Tokens are the rows of a matrix. Tests hold the two to the same outputs.
 """
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fc_tf.backbones.entry import BackboneEntry, VitShape
+from fc_tf.model.encoder import Encoder, Weights, central, middle_block
 from fc_tf.model.engines.graph import Graph, Node
 from fc_tf.model.head import Array
-from fc_tf.model.views import central, middle_block
-
-if TYPE_CHECKING:
-    import keras
 
 
 class Vit:
-    """Adds to a graph any part of the backbone whose layers are in `models`."""
+    """Adds to a graph any part of the encoder that `weights` hold."""
 
-    def __init__(self, graph: Graph, entry: BackboneEntry, *models: "keras.Model") -> None:
-        assert isinstance(entry.shape, VitShape)
-        self.graph, self.entry, self.shape = graph, entry, entry.shape
-        self.layers = {layer.name: layer for model in models for layer in _layers(model)}
-        self.unused = {name for name, layer in self.layers.items() if layer.weights}
+    def __init__(self, graph: Graph, encoder: Encoder, weights: Weights) -> None:
+        assert encoder.transformer
+        self.graph, self.architecture, self.shape = graph, encoder.architecture, encoder.transformer
+        self.tensors = weights.read()
+        patches = (encoder.image_size // self.shape.patch) ** 2
+        self.token_shape = patches + self.shape.class_tokens, self.shape.width
 
-    def whole(self, pixels: Node) -> Node:
-        x = self._embed(pixels)
-        for index in range(self.entry.stages - 1):
-            x = self._block(x, index)
-        return self.last_stage(x)
-
-    def lower(self, pixels: Node) -> tuple[Node, Node]:
-        """As `Trunk.lower`: the views but the first, and the tokens that the last stage takes."""
-        g, depths = self.graph, [self._embed(pixels)]
-        for index in range(self.entry.stages - 1):
+    def depths(self, pixels: Node) -> list[Node]:
+        """The tokens after none of the blocks, after one, and so on up to the last stage."""
+        depths = [self._embed(pixels)]
+        for index in range(self.shape.stages - 1):
             depths.append(self._block(depths[-1], index))
-        middle = self._patches(depths[middle_block(self.shape.blocks)])
+        return depths
+
+    def prefix(self, pixels: Node) -> tuple[Node, Node]:
+        g, depths = self.graph, self.depths(pixels)
+        middle = self._patches(depths[middle_block(self.shape)])
         late = self._patches(depths[self.shape.blocks - 1])
         side = math.isqrt(late.shape[0])
         centre = g.part(g.reshape(late, side, side, -1), central(side), central(side))
-        views = [
+        pooled = [
             g.mean(middle, 0),
             g.mean(g.reshape(centre, -1, self.shape.width), 0),
             g.apply("SQRT", g.mean(g.apply("SQUARE", g.centred(late, 0)), 0)),
         ]
-        return g.concatenate(views, 0), depths[-1]
+        return g.concatenate(pooled, 0), depths[-1]
 
     def last_stage(self, tokens: Node) -> Node:
-        if not self.shape.class_token:
+        if self.shape.pooling == "attention":
             return self._pool(tokens)
         return self._norm(self._block(tokens, self.shape.blocks - 1, first_only=True), "layernorm")
 
@@ -58,11 +51,12 @@ class Vit:
         g, patch, width = self.graph, self.shape.patch, self.shape.width
         side = pixels.shape[1] // patch
         x = g.transpose(g.reshape(pixels, side, patch, side, -1), 0, 2, 1, 3)
-        mean, deviation = (np.tile(v, patch**2) for v in (self.entry.mean, self.entry.deviation))
+        colours = self.architecture.mean, self.architecture.deviation
+        mean, deviation = (np.tile(colour, patch**2) for colour in colours)
         x = g.apply("SUB", g.reshape(x, side**2, -1), 255 * mean)
         kernel, bias = self._weights("embeddings.patch_embeddings.projection")
         x = g.dense(x, kernel.reshape(-1, width).T / (255 * deviation), bias, exact=True)
-        if self.shape.class_token:
+        if self.shape.class_tokens:
             x = g.concatenate([self._vector("embeddings.cls_token")[None], x], 0)
         return g.apply("ADD", x, self._vector("embeddings.position_embeddings").reshape(x.shape))
 
@@ -85,7 +79,8 @@ class Vit:
         g, heads = self.graph, self.shape.heads
         kernel, bias = self._weights("head.query")
         query = (kernel @ self._vector("head.probe") + bias).reshape(heads, -1)
-        keys = np.einsum("hd,hdw->hw", query, *self._weights("head.key")) * query.shape[1] ** -0.5
+        keys = np.einsum("hd,hdw->hw", query, self.tensors["head.key.weight"])
+        keys *= query.shape[1] ** -0.5
         x = self._norm(tokens, "layernorm")
         shares = g.softmax(g.transpose(g.dense(x, keys, exact=True), 1, 0))
         mixed = g.matmul(g.reshape(shares, 1, heads, -1), g.reshape(x, 1, *x.shape))
@@ -96,19 +91,20 @@ class Vit:
         return g.apply("ADD", x, self._mlp(self._norm(x, "head.layernorm"), "head"))
 
     def _mlp(self, x: Node, name: str) -> Node:
-        x = self.graph.gelu(self._dense(x, f"{name}.mlp.fc1"), not self.shape.class_token)
+        is_approximate = self.shape.activation == "gelu_tanh"
+        x = self.graph.gelu(self._dense(x, f"{name}.mlp.fc1"), is_approximate)
         return self._dense(x, f"{name}.mlp.fc2", f"{name}.layer_scale2")
 
     def _dense(self, x: Node, name: str, scale: str = "") -> Node:
         kernel, bias = self._weights(name)
-        if scale and self.shape.class_token:
+        if scale and self.shape.layer_scale:
             factors = self._vector(f"{scale}.lambda1")
             kernel, bias = kernel * factors[:, None], bias * factors
         return self.graph.dense(x, kernel, bias)
 
     def _norm(self, x: Node, name: str) -> Node:
         g = self.graph
-        scaled = g.apply("MUL", g.over_rms(g.centred(x), 1e-6), self._vector(name))
+        scaled = g.apply("MUL", g.over_rms(g.centred(x), self.shape.epsilon), self._vector(name))
         return g.apply("ADD", scaled, self._vector(f"{name}.bias"))
 
     def _heads(self, projections: Node) -> list[Node]:
@@ -120,16 +116,10 @@ class Vit:
 
     def _patches(self, tokens: Node) -> Node:
         g = self.graph
-        return g.unit(g.centred(g.part(tokens, slice(1 if self.shape.class_token else 0, None))))
+        return g.unit(g.centred(g.part(tokens, slice(self.shape.class_tokens, None))))
 
-    def _weights(self, name: str) -> list[Array]:
-        self.unused.discard(name)
-        return self.layers[name].get_weights()
+    def _weights(self, name: str) -> tuple[Array, Array]:
+        return self.tensors[f"{name}.weight"], self.tensors[f"{name}.bias"]
 
     def _vector(self, name: str) -> Array:
-        return self._weights(name)[0].ravel()
-
-
-def _layers(model: "keras.Model") -> Iterator["keras.Layer"]:
-    for layer in model.layers:
-        yield from _layers(layer) if hasattr(layer, "layers") else [layer]
+        return self.tensors[f"{name}.weight"].ravel()

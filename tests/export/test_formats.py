@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -10,11 +11,15 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from image_files import scene
+from PIL import Image
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import fc_tf
 from fc_tf.cli import execute
+from fc_tf.data.images.intensity import Window
 from fc_tf.data.images.resize import resize
+from fc_tf.export import litert
+from fc_tf.export.deploy import Deployment
 from fc_tf.export.serving import WARM_UP
 
 RELEASE = Path(__file__).parents[1] / "release" / "b6d6c11"
@@ -30,21 +35,74 @@ def export(model, *flags):
     return execute(["export", f"--model={model}", *flags])
 
 
-def by_litert(path, model):
+def by_litert(path, model, image=None):
     interpreter = Interpreter(path)
     interpreter.allocate_tensors()
     assert not any("Flex" in op["op_name"] for op in interpreter._get_ops_details())
     assert interpreter.get_output_details()[0]["name"] == "probabilities"
-    pixels = resize(PHOTO, model.preprocess.size)[None]
+    pixels = (resize(PHOTO, model.preprocess.size) if image is None else image)[None]
     return interpreter.get_signature_runner()(images=pixels)["probabilities"]
 
 
-@pytest.mark.parametrize(("flags", "tolerance"), [([], 1e-3), (["--int8"], 0.03)])
-def test_litert_takes_one_image_for_two_backbones(joined, joined_folder, flags, tolerance):
-    assert export(joined_folder, "--format=litert", *flags) == 0
-    expected = joined.predict_proba([PHOTO])
-    np.testing.assert_allclose(by_litert("exported.tflite", joined), expected, atol=tolerance)
-    assert Path("exported.tflite.labels.txt").read_text().split() == joined.classes
+def by_keras(path, model, image=PHOTO):
+    return keras.saving.load_model(path)(image[None])
+
+
+def by_tensorflow(path, model):
+    serve = tf.saved_model.load(path).signatures["serving_default"]
+    return serve(images=tf.constant(PHOTO[None]))["probabilities"]
+
+
+@pytest.mark.parametrize("make", ["blend", "grey lenet"])
+@pytest.mark.parametrize(
+    ("flags", "run", "tolerance"),
+    [
+        (["--format=litert", "--out=m.tflite"], by_litert, 1e-3),
+        (["--format=litert", "--int8", "--out=m.tflite"], by_litert, 0.03),
+        (["--format=keras", "--out=m.keras"], by_keras, 1e-3),
+        (["--format=savedmodel", "--out=m"], by_tensorflow, 1e-3),
+    ],
+)
+def test_each_format_gives_predicts_probabilities(make, flags, run, tolerance, tiny):
+    model, folder = tiny(make)
+    assert export(folder, *flags) == 0
+    out = flags[-1].removeprefix("--out=")
+    np.testing.assert_allclose(run(out, model), model.predict_proba([PHOTO]), atol=tolerance)
+    assert out == "m" or Path(f"{out}.labels.txt").read_text().split() == model.classes
+
+
+@pytest.mark.parametrize("make", ["transformer", "keras"])
+@pytest.mark.parametrize(("out", "run"), [("m.tflite", by_litert), ("m.keras", by_keras)])
+def test_a_file_applies_the_intensity_window(make, out, run, tiny):
+    model, _ = tiny(make)
+    size, window = model.preprocess.size, Window(1000, 1510, floats=False)
+    model = replace(model, preprocess=replace(model.preprocess, window=window))
+    Deployment("litert" if out == "m.tflite" else "keras", out).write(model)
+    grey = 990 + 2 * scene(1, size, size)[..., 0].astype(np.uint16)
+    Image.fromarray(grey).save("deep.png")
+    answer = run(out, model, np.float32(np.dstack([grey] * 3)))
+    np.testing.assert_allclose(answer, model.predict_proba("deep.png"), atol=1e-3)
+
+
+def test_int8_that_moves_the_features_by_a_tenth_is_not_kept(tiny, monkeypatch, capsys):
+    def off(path, inputs, answer=litert.answer):
+        outputs = answer(path, inputs)
+        return {**outputs, "features": 1.1 * outputs["features"]}
+
+    monkeypatch.setattr(litert, "answer", off)
+    assert export(tiny("transformer")[1], "--format=litert", "--int8") == 1
+    assert "leave out --int8" in capsys.readouterr().err and not list(Path().iterdir())
+
+
+def test_an_export_that_labels_the_users_images_otherwise_is_not_kept(tiny, monkeypatch, capsys):
+    def off(path, inputs, answer=litert.answer):
+        outputs = answer(path, inputs)
+        return {**outputs, "probabilities": outputs["probabilities"] * (-1) ** (len(inputs) == 1)}
+
+    monkeypatch.setattr(litert, "answer", off)
+    Image.fromarray(PHOTO).save("photo.png")
+    assert export(tiny("transformer")[1], "--format=litert", "--images=photo.png") == 1
+    assert "1 of 1 images otherwise" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["finished", "classifier"])
@@ -53,12 +111,6 @@ def test_the_first_releases_models_convert_to_litert(name):
     assert export(name, "--format=litert", "--out=model.tflite") == 0
     expected = model.predict_proba([PHOTO])
     np.testing.assert_allclose(by_litert("model.tflite", model), expected, atol=1e-3)
-
-
-def test_keras_resizes_inside(joined, joined_folder):
-    assert export(joined_folder, "--format=keras") == 0
-    answer = keras.saving.load_model("exported.keras")(PHOTO[None])
-    np.testing.assert_allclose(answer, joined.predict_proba([PHOTO]), atol=1e-3)
 
 
 def test_serving_adds_a_version_that_answers_its_own_warm_up():

@@ -2,18 +2,21 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from tiny_models import of_keras
 
 import fc_tf
-from fc_tf.backbones.base import Predictor
 from fc_tf.data.images.graph import resize
-from fc_tf.export import savedmodel
-from fc_tf.training.trained import as_model
+from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.model import saved_model
+from fc_tf.model.card import Card
+from fc_tf.model.head import LinearHead
 from fc_tf.utils.errors import RunFailed, UserError
 from fc_tf.utils.outputs import CARD
 
@@ -22,16 +25,16 @@ CLASSES = ("blue", "green", "röd")
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, SIZE, SIZE, 3), np.uint8)
 
 
-def colour_predictor(channels=3):
+def colour_model(channels=3):
     """Its features are the pixels, and its label is the strongest colour."""
-    shape = (SIZE, SIZE, channels)
-    normalize = keras.Sequential([keras.Input(shape), keras.layers.Rescaling(1 / 255)])
-    flatten = keras.Sequential([keras.Input(shape), keras.layers.Flatten()])
+    layers = keras.layers.Rescaling(1 / 255), keras.layers.Flatten()
+    model = fc_tf.Model(Preprocess(SIZE), (of_keras(*layers, size=SIZE, channels=channels),))
     if channels == 1:
-        return Predictor(normalize, [flatten])
-    head = keras.Sequential([keras.Input([SIZE * SIZE * 3]), keras.layers.Dense(3, "softmax")])
-    head.set_weights([np.tile(np.eye(3)[::-1], (SIZE * SIZE, 1)), np.zeros(3)])
-    return Predictor(normalize, [flatten], head, CLASSES)
+        return model
+    kernel = np.tile(np.eye(3)[::-1], (SIZE * SIZE, 1))
+    return replace(
+        model, head=LinearHead(0 * kernel[:, 0], kernel, np.zeros(3)), card=Card(CLASSES)
+    )
 
 
 def encoded(pixels, format):
@@ -47,7 +50,7 @@ def served_pixels(outputs):
 @pytest.fixture(scope="module")
 def export(tmp_path_factory):
     path = tmp_path_factory.mktemp("run") / "export"
-    as_model(colour_predictor()).save(path)
+    colour_model().save(path)
     return path
 
 
@@ -108,7 +111,7 @@ def test_a_bad_image_gets_a_status_and_no_answer(saved):
 
 
 def test_a_grey_model_takes_colour_and_has_no_label_without_a_classifier(tmp_path, capfd):
-    as_model(colour_predictor(channels=1)).save(tmp_path / "export")
+    colour_model(channels=1).save(tmp_path / "export")
     assert capfd.readouterr() == ("", "")
     saved = tf.saved_model.load(str(tmp_path / "export"))
     outputs = saved.signatures["serving_default"](images=tf.constant(PIXELS))
@@ -118,10 +121,10 @@ def test_a_grey_model_takes_colour_and_has_no_label_without_a_classifier(tmp_pat
 
 
 def test_a_wrong_export_is_refused_and_the_old_one_kept(export, monkeypatch):
-    answer = savedmodel.answer
-    monkeypatch.setattr(savedmodel, "answer", lambda path, pixels: answer(path, pixels // 2))
+    answer = saved_model.answer
+    monkeypatch.setattr(saved_model, "answer", lambda path, pixels: answer(path, pixels // 2))
     with pytest.raises(RunFailed, match="differ from the model's"):
-        as_model(colour_predictor(channels=1)).save(export, overwrite=True)
+        colour_model(channels=1).save(export, overwrite=True)
     assert fc_tf.load(export).classes == list(CLASSES)
     assert list(export.parent.iterdir()) == [export]
 
@@ -129,7 +132,7 @@ def test_a_wrong_export_is_refused_and_the_old_one_kept(export, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ({"format": 2}, "upgrade fc_tf"),
+        ({"format": 3}, "upgrade fc_tf"),
         ({"format": 1}, "damaged"),
         ({"format": 1, "image_size": 8, "classes": []}, "incomplete"),
     ],

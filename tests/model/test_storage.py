@@ -1,0 +1,105 @@
+"""A model's folder: all that it is comes back, and nothing else is taken for it."""
+
+import pickle
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tiny_models
+
+import fc_tf
+from fc_tf.backbones.entry import DINOV2
+from fc_tf.model import storage
+
+
+@pytest.fixture(scope="module")
+def rival(tmp_path_factory):
+    """Of the same make as the tiny transformer, with other weights."""
+    model = tiny_models.with_head(tiny_models.transformer(DINOV2, 24, seed=1), seed=1)
+    model.save(folder := tmp_path_factory.mktemp("rival") / "model")
+    return folder
+
+
+@pytest.mark.parametrize("make", tiny_models.MAKES)
+def test_loading_gives_what_was_saved(make, tiny, scenes):
+    model, folder = tiny(make)
+    loaded = fc_tf.load(folder)
+    assert (loaded.engine, loaded.preprocess, loaded.card) == (
+        "float32",
+        model.preprocess,
+        model.card,
+    )
+    for ours, theirs in zip(model.encoders, loaded.encoders, strict=True):
+        assert ours.to_json() == theirs.to_json()
+        np.testing.assert_equal(theirs.weights.read(), ours.weights.read())
+    np.testing.assert_allclose(loaded.predict_proba(scenes), model.predict_proba(scenes), atol=1e-6)
+
+
+def test_a_pickle_holds_no_picture_or_path_and_keeps_its_engine(tiny, scenes, tmp_path):
+    model = fc_tf.load(tiny("own code")[1], cache_dir=tmp_path)
+    packed = pickle.dumps(replace(model, review="<img src=a-users-picture>"))
+    assert b"a-users-picture" not in packed and bytes(tmp_path.parent) not in packed
+    copy = pickle.loads(packed)
+    assert copy.engine == "float32"
+    np.testing.assert_allclose(copy.predict_proba(scenes), model.predict_proba(scenes), atol=1e-6)
+
+
+def test_the_review_page_goes_beside_the_folder(tiny, tmp_path):
+    replace(tiny("keras")[0], review="pictures").save(tmp_path / "model")
+    assert (tmp_path / "model.review.html").read_text() == "pictures"
+    assert not list((tmp_path / "model").rglob("*.html"))
+
+
+def test_a_model_that_is_replaced_after_loading_keeps_its_answers(tiny, rival, scenes, tmp_path):
+    model, original = tiny("transformer")
+    folder = shutil.copytree(original, tmp_path / "model")
+    loaded = fc_tf.load(folder, engine="litert", cache_dir=tmp_path)
+    shutil.rmtree(folder)
+    shutil.copytree(rival, folder)
+    untouched = fc_tf.load(original, engine="litert", cache_dir=tmp_path)
+    for one in (loaded, untouched):
+        np.testing.assert_allclose(one.embed(scenes), model.embed(scenes), atol=1e-4)
+
+
+def test_a_model_that_is_replaced_while_loading_is_read_again(tiny, rival, tmp_path, monkeypatch):
+    folder, read_head = (
+        shutil.copytree(tiny("transformer")[1], tmp_path / "model"),
+        storage._read_head,
+    )
+
+    def swap(path):
+        monkeypatch.undo()
+        head = read_head(path)
+        folder.rename(tmp_path / "old")
+        shutil.copytree(rival, folder)
+        return head
+
+    monkeypatch.setattr(storage, "_read_head", swap)
+    np.testing.assert_array_equal(fc_tf.load(folder).head.kernel, fc_tf.load(rival).head.kernel)
+
+
+@pytest.mark.parametrize("part", ["variables", "assets.extra/fc_tf_head.npz"])
+def test_a_half_copied_model_is_refused_and_poisons_nothing(part, tiny, rival, scenes, tmp_path):
+    model, original = tiny("transformer")
+    folder = shutil.copytree(original, tmp_path / "model")
+    for file in filter(lambda path: path.is_file(), [rival / part, *(rival / part).glob("*")]):
+        shutil.copy(file, folder / file.relative_to(rival))
+    with pytest.raises(fc_tf.UserError, match="incomplete or damaged"):
+        fc_tf.load(folder, cache_dir=tmp_path).embed(scenes)
+    features = fc_tf.load(original, cache_dir=tmp_path).embed(scenes)
+    np.testing.assert_allclose(features, model.embed(scenes), atol=1e-6)
+
+
+def test_predict_leaves_no_trace_of_an_image(tiny, scenes, tmp_path):
+    fc_tf.load(tiny("keras")[1], cache_dir=tmp_path).predict(scenes, details=True)
+    model = fc_tf.load(tiny("keras")[1], cache_dir=tmp_path)
+    assert len(model.cache._entries) == 0
+    model.embed(scenes)
+    assert len(model.cache._entries) == len(scenes)
+
+
+def test_no_images_give_no_rows(tiny):
+    model, _ = tiny("keras")
+    assert model.predict([], details=True).shape == (0, 7)
+    assert (model.predict_proba([]).shape, model.embed([]).shape) == ((0, 3), (0, 144))
