@@ -1,9 +1,12 @@
-"""Finding exact and resized copies among many images, without comparing all pairs.
+"""Finding copies among many images: identical, resized, or mirrored, turned and cropped.
 
-Each image has a small thumbnail. Random hyperplanes give it a code that its copies mostly share,
-so sorting by the code puts copies side by side, and only neighbours are compared.
+Coarse outlines of each thumbnail, in many poses, propose a few partners for it. Each proposed pair
+is then aligned and compared closely. A fixed camera's frames are all much alike, so a pair counts
+only if it is far closer than either image is to the crowd of its other neighbours.
 """
 
+import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,34 +16,31 @@ from PIL import Image
 
 from fc_tf.data.images.decoder import Pixels
 
+Positions = NDArray[np.int64]
+Floats = NDArray[np.float32]
+
 SIDE = 32
 THUMBNAIL_SHAPE = (SIDE, SIDE, 3)
+MAX_GROUP = 32
+"""The most distinct images in a group: a video's frames must not chain into one."""
+MAX_POSED = 100_000
+"""Among more images, only resized and mirrored copies are looked for, to bound the time."""
 
-_SORTS = 16
-_NEIGHBOURS = 3
-_CODE_BITS = 48
-_CHUNK = 4096
-_MAX_DIFFERENCE = 5.0
-"""Root mean square between the thumbnails of copies, in levels."""
-_MAX_SHARE = 0.12
-"""The same, as a share of their contrast: two pale or noisy images differ little, too."""
 _BLANK_RANGE = 2
-
-Positions = NDArray[np.int64]
-
-
-def thumbnail(pixels: Pixels) -> Pixels:
-    return np.asarray(
-        Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
-    )
-
-
-def are_blank(thumbnails: Pixels) -> NDArray[np.bool_]:
-    """Of one colour throughout."""
-    return (
-        np.ptp(thumbnails.reshape(len(thumbnails), SIDE * SIDE, 3), axis=1).max(axis=1)
-        <= _BLANK_RANGE
-    )
+_CELL = 2000
+"""An outline is compared with about this many: those nearest to the same centre as it."""
+_CROWD = 8
+"""More lookalikes than this are a scene, and not one picture's copies."""
+_PARTNERS = 3
+_MIN_OUTLINE_LIKENESS = 0.7
+_MAX_RESIZED_CHANGE = 12
+"""In levels, at any one pixel of the thumbnails."""
+_MAX_ALTERED_MISFIT, _MAX_NEAR_MISFIT = 0.12, 0.3
+"""What is left of the detail after alignment, as a share of it."""
+_MIN_MOVE = 0.06
+"""About a pixel of the thumbnail. Less is a camera's shake."""
+_CHUNK = 256
+_AXIS = np.linspace(-1, 1, SIDE, dtype=np.float32)
 
 
 class Copy(NamedTuple):
@@ -58,67 +58,216 @@ class Copies(NamedTuple):
 
     def sets(self, *kinds: str) -> list[Positions]:
         """The images that pairs of these kinds, or of any, join: two or more to a set."""
+        from scipy.cluster.hierarchy import DisjointSet
+
         pairs = [pair[:2] for pair in self.pairs if not kinds or pair.kind in kinds]
-        set_of = _components(len(self.groups), pairs)
-        copied = np.flatnonzero(np.bincount(set_of)[set_of] > 1)
-        copied = copied[np.argsort(set_of[copied], kind="stable")]
-        sets = np.split(copied, np.flatnonzero(np.diff(set_of[copied])) + 1)
-        return [one for one in sets if len(one)]
+        joined = DisjointSet(itertools.chain(*pairs))
+        for pair in pairs:
+            joined.merge(*pair)
+        return [np.array(members) for members in sorted(map(sorted, joined.subsets()))]
+
+
+def thumbnail(pixels: Pixels) -> Pixels:
+    image = Image.fromarray(pixels)
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=8))
+
+
+def are_blank(thumbnails: Pixels) -> NDArray[np.bool_]:
+    """Of one colour throughout."""
+    colours = thumbnails.reshape(len(thumbnails), SIDE * SIDE, 3)
+    return np.all([np.ptp(colours[..., band], axis=1) <= _BLANK_RANGE for band in range(3)], axis=0)
 
 
 def find_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None) -> Copies:
     """Without thumbnails, identical images only."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    # In the order of their digests, so that the order of the files decides nothing.
     _, firsts, same_as = np.unique(digests, return_index=True, return_inverse=True)
-    repeats = enumerate(firsts[same_as].tolist())
-    pairs = [Copy(first, row, "identical") for row, first in repeats if first != row]
-    if thumbnails is not None and len(firsts) > 1:
-        found = firsts[np.stack(_alike(thumbnails, firsts), axis=1)]
-        pairs += [Copy(*sorted(pair), "resized") for pair in found.tolist()]
-    return Copies(pairs, _components(len(digests), [pair[:2] for pair in pairs]))
+    originals = firsts[same_as].tolist()
+    pairs = [Copy(first, row, "identical") for row, first in enumerate(originals) if first != row]
+    joined = DisjointSet(firsts.tolist())
+    if thumbnails is not None:
+        for pair in _near_copies(thumbnails, firsts[~are_blank(thumbnails)[firsts]]):
+            if joined.subset_size(pair.one) + joined.subset_size(pair.other) <= MAX_GROUP:
+                joined.merge(pair.one, pair.other)
+            if pair.kind:
+                pairs.append(pair)
+    groups = np.unique([joined[first] for first in originals], return_inverse=True)[1]
+    return Copies(sorted(pairs), groups)
 
 
-def _components(count: int, pairs: list[tuple[int, int]]) -> Positions:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    ends = np.array(pairs, np.int64).reshape(-1, 2).T
-    links = coo_array((np.ones(len(pairs), bool), tuple(ends)), shape=(count, count))
-    return connected_components(links, directed=False)[1].astype(np.int64)
-
-
-def _alike(thumbnails: Pixels, rows: Positions) -> tuple[Positions, Positions]:
-    """Pairs of positions in `rows`."""
-    outlines = np.concatenate([_outlines(thumbnails[rows[part]]) for part in _chunks(len(rows))])
-    outlines -= outlines.mean(axis=0)  # What all the images have in common tells none apart.
-    planes = np.random.default_rng(0).normal(size=(_SORTS, outlines.shape[1], _CODE_BITS))
-    candidates = []
-    for normals in planes.astype(np.float32):
-        order = np.lexsort(np.packbits(outlines @ normals > 0, axis=1).T[::-1])
-        ordered = outlines[order]
-        for gap in range(1, _NEIGHBOURS + 1):
-            steps = ordered[gap:] - ordered[:-gap]
-            close = np.einsum("ij,ij->i", steps, steps) < (2 * _MAX_SHARE) ** 2
-            candidates.append(np.sort([order[gap:][close], order[:-gap][close]], axis=0))
-    one, other = np.unique(np.concatenate(candidates, axis=1), axis=1)
-    same = np.zeros(len(one), bool)
-    for part in _chunks(len(one)):
-        same[part] = _are_copies(thumbnails[rows[one[part]]], thumbnails[rows[other[part]]])
-    return one[same], other[same]
-
-
-def _outlines(thumbnails: Pixels) -> NDArray[np.float32]:
-    """Grey at half the side, with no mean and a length of 1."""
-    blocks = thumbnails.reshape(-1, SIDE // 4, 4, SIDE // 4, 12)
-    grey = blocks.sum(axis=(2, 4), dtype=np.float32).reshape(len(thumbnails), -1)
-    grey -= grey.mean(axis=1, keepdims=True)
-    return grey / np.maximum(np.linalg.norm(grey, axis=1, keepdims=True), 1)
+def _near_copies(thumbnails: Pixels, rows: Positions) -> list[Copy]:
+    """Among these rows, closest first. The kind is empty if they are too unlike for a claim."""
+    if len(rows) < 2:
+        return []
+    proposed, crowd_of = _propose(thumbnails, rows)
+    still, found = _poses()[:1], []
+    for part in _chunks(proposed):
+        ones, others = thumbnails[part[:, 0]], thumbnails[part[:, 1]]
+        originals, copies = _grey(ones), _grey(others)
+        poses = _aligned(originals, copies, _poses()[part[:, 2]])
+        misfit = _misfit(originals, copies, poses)
+        close = misfit < _MAX_NEAR_MISFIT
+        if not close.any():
+            continue
+        part, ones, others, poses, misfit = (x[close] for x in (part, ones, others, poses, misfit))
+        crowd = crowd_of[part[:, 1]]
+        has_crowd, lookalikes = crowd >= 0, thumbnails[crowd]
+        # What an image has in common with its crowd is no evidence of copying.
+        own_share = np.where(has_crowd, _misfit(_grey(lookalikes), _grey(others), still), 1) ** 2
+        has_moved = np.linalg.norm(poses - still, axis=(1, 2)) > _MIN_MOVE
+        change, crowd_change = _change(ones, others), _change(lookalikes, others)
+        stands_out = ~has_crowd | (4 * change < crowd_change)
+        is_resized = ~has_moved & (change < _MAX_RESIZED_CHANGE) & stands_out
+        is_altered = has_moved & (misfit < _MAX_ALTERED_MISFIT * own_share)
+        kinds = np.select([is_resized, is_altered], ["resized", "altered"], "")
+        for at in np.flatnonzero(is_resized | (misfit < _MAX_NEAR_MISFIT * own_share)):
+            one, other = sorted(part[at, :2].tolist())
+            found.append((not kinds[at], misfit[at], Copy(one, other, str(kinds[at]))))
+    best: dict[tuple[int, int], Copy] = {}
+    for *_, pair in sorted(found):
+        best.setdefault(pair[:2], pair)
+    return list(best.values())
 
 
-def _are_copies(one: Pixels, other: Pixels) -> NDArray[np.bool_]:
-    difference = np.sqrt(np.square(one - other.astype(np.float32)).mean(axis=(1, 2, 3)))
-    contrast = np.sqrt(one.var(axis=(1, 2), dtype=np.float32).mean(axis=1))
-    return (difference < np.minimum(_MAX_DIFFERENCE, _MAX_SHARE * contrast)) & ~are_blank(one)
+def _propose(thumbnails: Pixels, rows: Positions) -> tuple[Positions, Positions]:
+    """Rows of an original, a copy and a pose; and each image's `_CROWD`th lookalike, or -1."""
+    poses = _poses()[: 2 if len(rows) > MAX_POSED else None]
+    plain = np.concatenate([_outlines(thumbnails[part], poses[:1])[:, 0] for part in _chunks(rows)])
+    centres = plain[::_CELL]
+    cell_of = (plain @ centres.T).argmax(axis=1)
+    cells = {cell: (rows[cell_of == cell], plain[cell_of == cell]) for cell in np.unique(cell_of)}
+    crowd_of, proposed = np.full(len(thumbnails), -1), []
+    for part in _chunks(rows, 1024):
+        outlines = _outlines(thumbnails[part], poses)
+        asked = (outlines @ centres.T).argmax(axis=2)
+        likeness, partners = np.zeros(asked.shape), np.zeros_like(asked)
+        for cell, (members, theirs) in cells.items():
+            for image, pose in map(np.transpose, _chunks(np.argwhere(asked == cell))):
+                scores = outlines[image, pose] @ theirs.T
+                scores[part[image, None] == members] = -1
+                likeness[image, pose] = scores.max(axis=1)
+                partners[image, pose] = members[scores.argmax(axis=1)]
+                if len(members) > _CROWD:
+                    ranked = np.argpartition(scores[pose == 0], -_CROWD, axis=1)
+                    crowd_of[part[image[pose == 0]]] = members[ranked[:, -_CROWD]]
+        for _ in range(_PARTNERS):
+            best = np.arange(len(part)), likeness.argmax(axis=1)
+            candidates = np.column_stack([part, partners[best], best[1]])
+            proposed.append(candidates[likeness[best] > _MIN_OUTLINE_LIKENESS])
+            likeness[partners == partners[best][:, None]] = 0
+    return np.concatenate(proposed), crowd_of
 
 
-def _chunks(count: int) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK))
+def _outlines(thumbnails: Pixels, poses: Floats) -> Floats:
+    """[N, poses, points]: the coarse pattern of each image's middle, in each pose."""
+    grey = _grey(thumbnails)
+    band = _blurred(grey, 1.4) - _blurred(grey, 4.5)
+    points = (poses @ _disc(8, 0.8)).swapaxes(0, 1).reshape(1, 2, -1)
+    return _unit(_sample(band, points).reshape(len(grey), len(poses), -1))
+
+
+def _aligned(originals: Floats, copies: Floats, poses: Floats) -> Floats:
+    """The poses, refined by Lucas and Kanade's method in its inverse compositional form."""
+    points = _disc(16, 0.8)
+    for fine, coarse, steps in ((1.2, 4, 4), (0.8, 2, 3)):
+        source, target = (_blurred(g, fine) - _blurred(g, coarse) for g in (originals, copies))
+        wanted = _sample(target, points[None, :2])
+        length = np.maximum(np.linalg.norm(wanted, axis=1, keepdims=True), 1)
+        gradient = np.gradient(target, 2 / (SIDE - 1), axis=(1, 2))
+        slopes = [_sample(slope, points[None, :2]) / length for slope in gradient]
+        jacobian = np.stack([slope * axis for slope in slopes for axis in points], axis=1)
+        solver = np.linalg.inv(jacobian @ jacobian.mT + np.eye(6, dtype=np.float32) / 100)
+        wanted = _unit(wanted)
+        for _ in range(steps):
+            error = _unit(_sample(source, poses @ points)) - wanted
+            step = (solver @ (jacobian @ error[..., None])).reshape(-1, 2, 3).clip(-0.15, 0.15)
+            poses = poses - poses[..., :2] @ step
+    return poses
+
+
+def _misfit(originals: Floats, copies: Floats, poses: Floats) -> Floats:
+    """The share of the copy's fine detail that the posed original does not explain, from 0 to 1."""
+    grid = np.stack([*np.meshgrid(_AXIS, _AXIS, indexing="ij"), np.ones((SIDE, SIDE), np.float32)])
+    places = poses @ grid.reshape(3, -1)
+    posed = _sample(originals, places).reshape(-1, SIDE, SIDE)
+    is_inside = np.linalg.norm(places, axis=1).reshape(-1, SIDE, SIDE) < 0.95
+    shared = (is_inside & (np.hypot(*grid[:2]) < 0.95)).astype(np.float32)
+    weights = {sigma: _blurred(shared, sigma) + 1e-6 for sigma in (0.4, 0.8, 1.1, 1.6)}
+
+    def band(grey: Floats, *sigmas: float) -> Floats:
+        fine, coarse = (_blurred(grey * shared, sigma) / weights[sigma] for sigma in sigmas)
+        return ((fine - coarse) * shared).reshape(len(grey), -1)
+
+    # Each band has its own gain, as zooming and resampling change the sharpness.
+    bands = np.stack([band(posed, *sigmas) for sigmas in itertools.pairwise(weights)], axis=1)
+    detail = band(copies, 0.8, 1.6)[..., None]
+    gains = np.linalg.solve(bands @ bands.mT + np.eye(3, dtype=np.float32) / 10, bands @ detail)
+    left = np.linalg.norm(detail - bands.mT @ gains, axis=(1, 2))
+    return (left + 1) / (np.linalg.norm(detail, axis=(1, 2)) + 1)
+
+
+def _change(one: Pixels, other: Pixels) -> Floats:
+    """The greatest difference at any pixel, in levels. Colour counts less, as JPEG blurs it."""
+    difference = one.astype(np.float32) - other
+    worst = np.maximum(np.abs(_grey(difference)), np.abs(difference).max(axis=3) / 3)
+    return worst.max(axis=(1, 2))
+
+
+@functools.cache
+def _poses() -> Floats:
+    """[poses, 2, 3]: maps from a copy's coordinates to its original's. The first is no change."""
+    poses = []
+    for zoom in (1, 0.85, 0.72):
+        for angle in np.radians([0, -10, 10, -20, 20]):
+            cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
+            shifts = (0,) if angle or zoom == 1 else (0, 0.7 * (zoom - 1), 0.7 * (1 - zoom))
+            for down, across in itertools.product(shifts, shifts):
+                poses += [[[cos, -sin * way, down], [sin, cos * way, across]] for way in (1, -1)]
+    poses += [[[-1, 0, 0], [0, way, 0]] for way in (1, -1)]
+    poses += [[[0, a, 0], [b, 0, 0]] for a, b in itertools.product((1, -1), repeat=2)]
+    return np.array(poses, np.float32)
+
+
+def _disc(side: int, radius: float) -> Floats:
+    """[3, points]: a grid's points, less the corners, which turning fills with anything."""
+    down, across = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j].reshape(2, -1)
+    points = np.stack([radius * down, radius * across, np.ones(side * side)])
+    return points[:, np.hypot(down, across) <= 1.03].astype(np.float32)
+
+
+@functools.cache
+def _blur(sigma: float) -> Floats:
+    from scipy.ndimage import gaussian_filter1d
+
+    return gaussian_filter1d(np.eye(SIDE, dtype=np.float32), sigma, axis=0, mode="nearest")
+
+
+def _blurred(images: Floats, sigma: float) -> Floats:
+    return _blur(sigma) @ images @ _blur(sigma).T
+
+
+def _grey(thumbnails: Pixels | Floats) -> Floats:
+    return thumbnails @ np.array([0.3, 0.5, 0.2], np.float32)
+
+
+def _sample(images: Floats, points: Floats) -> Floats:
+    """[N, SIDE, SIDE] at [N, 2, points], bilinearly."""
+    places = ((points + 1) * ((SIDE - 1) / 2)).clip(0, SIDE - 1.001)
+    whole = np.floor(places)
+    (down, across), flat = (places - whole).swapaxes(0, 1), images.ravel()
+    first = (whole[:, 0] * SIDE + whole[:, 1]).astype(np.intp)
+    first = first + SIDE * SIDE * np.arange(len(images))[:, None]
+    above, below = (flat[at] * (1 - across) + flat[at + 1] * across for at in (first, first + SIDE))
+    return above + (below - above) * down
+
+
+def _unit(rows: Floats) -> Floats:
+    """With no mean, and a length of 1 unless it is flat."""
+    centred = rows - rows.mean(axis=-1, keepdims=True)
+    return centred / np.maximum(np.linalg.norm(centred, axis=-1, keepdims=True), 1)
+
+
+def _chunks(rows: Positions, size: int = _CHUNK) -> Iterator[Positions]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
