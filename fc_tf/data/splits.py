@@ -61,9 +61,9 @@ def grouped_folds(
 ) -> list[Mask]:
     """Up to `count` stratified folds. A group that alone holds its classes is in none of them."""
     rng = np.random.default_rng(seed)
-    fold = ranks_within_class(labels, rng) % count
     group = _numbered(groups, len(labels))
     is_alone = np.bincount(group)[group] == 1
+    fold = ranks_within_class(2 * labels.astype(int) + is_alone, rng) % count
     sizes = np.zeros((count, labels.max() + 1), int)
     np.add.at(sizes, (fold[is_alone], labels[is_alone]), 1)
     several = [members for members in _members(group) if len(members) > 1]

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from image_files import scene
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fc_tf.cli import execute
 from fc_tf.data.benchmark import plan_benchmark
@@ -51,6 +51,11 @@ FAULTS = {
             .save(root / "a/train/cat/small.jpg", quality=90)
         )
     ),
+    "1 image in both train and test of a (altered copies)": (
+        lambda root: ImageOps.mirror(Image.open(root / "a/train/cat/0.png")).save(
+            root / "a/test/cat/mirrored.png"
+        )
+    ),
     "1 blank image": lambda root: Image.new("RGB", (9, 9)).save(root / "a/train/cat/black.png"),
     "only a has owl": lambda root: fill(root / "a/train/owl", 2),
     "the source b is missing owl": lambda root: fill(root / "a/train/owl", 2),
@@ -77,7 +82,10 @@ def test_the_sheet_has_a_row_an_image_and_the_page_keeps_names_as_text(root, tmp
     for name in ("audit.csv", "audit.html"):
         assert execute(["inspect", f"--data_dir={root}", f"--out={tmp_path / name}"]) == 0
     rows = list(csv.DictReader((tmp_path / "audit.csv").read_text("utf-8-sig").splitlines()))
-    assert (len(rows), list(rows[0])) == (26, ["path", "domain", "split", "label", "problem"])
+    assert (len(rows), list(rows[0])) == (
+        26,
+        ["path", "domain", "split", "label", "problem", "group"],
+    )
     troubled = {row["path"].rpartition("/")[2] for row in rows if row["problem"]}
     assert troubled == {"0.png", "<b>.png", "broken.png"}
     page = (tmp_path / "audit.html").read_text()

@@ -1,12 +1,12 @@
+import stat
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from fc_tf.data import cache
 from fc_tf.data.benchmark import load_targets, plan_benchmark
-from fc_tf.data.images import formats
+from fc_tf.data.images import formats, preprocess
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.utils.errors import RunFailed
 
@@ -40,7 +40,7 @@ def test_a_changed_file_is_noticed_and_the_old_array_removed(tmp_path, tree, dra
     np.testing.assert_array_equal(new.test.read()[0], pixels)
     np.testing.assert_array_equal(old.test.read(), before)
     assert new.test.key != old.test.key
-    assert len(list((tmp_path / "cache").rglob("*.npy"))) == 1
+    assert len(list((tmp_path / "cache").rglob("*.pixels"))) == 1
 
 
 def test_each_size_has_its_own_array(tree, configure):
@@ -48,23 +48,46 @@ def test_each_size_has_its_own_array(tree, configure):
     assert (small.read().shape, large.read().shape) == ((4, 16, 16, 3), (4, 20, 20, 3))
 
 
-@pytest.mark.parametrize("suffix", ["npy", "json"])
-def test_a_damaged_cache_is_made_again(tmp_path, tree, configure, suffix):
+@pytest.mark.parametrize("pattern", ["*.pixels", "cache.db"])
+def test_a_damaged_cache_is_made_again(tmp_path, tree, configure, pattern):
     config = configure(tree("a/x"))
     expected = load_targets(config)[0].test.read()
-    (file,) = (tmp_path / "cache").rglob(f"*.{suffix}")
-    file.write_bytes(file.read_bytes()[:-20])
+    (file,) = (tmp_path / "cache").rglob(pattern)
+    damaged = file.read_bytes()[20:]
+    file.unlink()
+    file.write_bytes(damaged)
     np.testing.assert_array_equal(load_targets(config)[0].test.read(), expected)
+
+
+def test_the_cache_is_private_and_deletes_only_what_it_wrote(tmp_path, tree, draw, configure):
+    root = tree("a/x")
+    load_targets(configure(root))
+    (own,) = (tmp_path / "cache").iterdir()
+    assert stat.S_IMODE(own.stat().st_mode) == 0o700
+    notes = [folder / "notes.pixels" for folder in own.rglob("*") if folder.is_dir()]
+    for note in notes:
+        note.write_text("mine")
+    draw(root / "a/x/0.png", seed=1)
+    load_targets(configure(root))
+    assert notes and all(note.exists() for note in notes)
+
+
+def test_images_are_read_where_no_cache_can_be_written(tmp_path, tree, draw, configure):
+    root = tree("a/x")
+    pixels = draw(root / "a/x/0.png")
+    (tmp_path / "file").touch()
+    (target,) = load_targets(configure(root, cache_dir=tmp_path / "file" / "cache"))
+    np.testing.assert_array_equal(target.test.read()[0], pixels)
 
 
 def test_an_interrupted_build_leaves_nothing(tmp_path, tree, configure, monkeypatch):
     def interrupt(pixels, size):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cache, "resize", interrupt)
+    monkeypatch.setattr(preprocess, "resize", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load_targets(configure(tree("a/x")))
-    assert not list((tmp_path / "cache").rglob("*.npy"))
+    assert not list((tmp_path / "cache").rglob("*.pixels"))
 
 
 def test_running_out_of_memory_marks_no_image_as_broken(tmp_path, tree, configure, monkeypatch):

@@ -53,6 +53,14 @@ def test_a_domains_order_is_the_same_whatever_is_drawn():
     assert not np.array_equal(seen(meta, 1)[:8], seen(take(META, range(20), seed=1), 1)[:8])
 
 
+def test_a_further_draw_gets_other_images_and_leaves_the_first_as_it_was():
+    alone = take({"one": Draw(4, 5)}, range(6), augment="shift")
+    both = take({"one": Draw(4, 5), "two": Draw(4, 5)}, range(6), augment="shift")
+    for before, step in zip(alone, both, strict=True):
+        np.testing.assert_array_equal(step["one"].inputs, before["one"].inputs)
+        assert not np.array_equal(step["one"].labels, step["two"].labels)
+
+
 def test_a_split_lasts_its_steps():
     domains = np.array([s["train"].domains for s in take(META, range(30), steps_per_split=5)])
     assert (domains.reshape(6, 5, 2) == domains[::5, None]).all()

@@ -5,6 +5,7 @@ import pytest
 
 from fc_tf.data.benchmark import load_targets, plan_benchmark
 from fc_tf.data.classes import name_key, nearly_same
+from fc_tf.data.dataset import read
 from fc_tf.data.images.decoder import decode
 from fc_tf.utils.errors import UserError
 
@@ -78,6 +79,20 @@ def test_the_target_has_no_say_in_the_sources(tree, configure):
         assert pictures(old.train, old.classes) == pictures(new.train, new.classes)
 
 
+def test_a_target_never_chooses_a_spelling(tree, configure):
+    tree("a/Cat", "a/Dog", count=1)
+    dataset = read(config=configure(tree("b/cat", "b/dog", count=9)))
+    partition = dataset.partition(target=["b"])
+    assert partition.sources.classes == partition.targets["b"].classes == ("Cat", "Dog")
+
+
+def test_labels_in_memory_stay_as_they_are_given():
+    images, domains = np.zeros((4, 8, 8, 3), np.uint8), ["x", "x", "x", "y"]
+    partition = read(images, ["A", "a", "b", "B"], domains=domains).partition(["y"])
+    assert (partition.sources.labels, partition.targets["y"].labels) == (["A", "a", "b"], ["B"])
+    assert partition.targets["y"].index.tolist() == [3]
+
+
 def test_the_layout_is_decided_per_domain(tree, configure):
     tree("a/Train/car", "a/Train/train", "b/car", "b/train", count=8)
     root = tree("a/Validation/car", "a/Validation/train", "a/TEST/car", count=3)
@@ -130,8 +145,9 @@ def test_only_a_shared_head_merges_spellings(tree, configure, log, heads):
     assert ("no training image of Cat" in log.text) == (heads == "per_domain")
 
 
-def test_sources_restricts_the_sources(tree, configure):
-    plan = plan_benchmark(configure(tree(*PETS), target="a", sources="c"))
+def test_a_folder_that_sources_leaves_out_is_not_read(tree, configure):
+    root = tree(*PETS, "malformed/train/cat", "malformed/dog")
+    plan = plan_benchmark(configure(root, target="a", sources="c"))
     assert (plan.sources, plan.targets) == (("c",), ("a",))
 
 
