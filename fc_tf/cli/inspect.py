@@ -28,7 +28,8 @@ def run(options: Options, settings: Settings) -> None:
     from fc_tf.data.dataset import read
 
     # Nothing is resized here, so no backbone should object to the size.
-    config = make_config({name: value for name, value in settings.items() if name != "image_size"})
+    given = {name: value for name, value in settings.items() if name != "image_size"}
+    config = make_config({"dataset": "folder", **given} if options.images else given)
     write = {".csv": write_sheet, ".html": write_page}.get(Path(options.out).suffix.lower())
     if options.out and not write:
         raise UserError(f"--out={options.out} must end in .csv or .html")
