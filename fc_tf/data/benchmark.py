@@ -204,6 +204,5 @@ def _split(inventory: Inventory, name: str, rows: Dataset, classes: Sequence[str
 
 def _fingerprint(inventory: Inventory, name: str) -> Fingerprint:
     """Of the labels as they were listed, which no other domain can change."""
-    is_own = np.array(inventory.readable.domains) == name
-    listed = inventory.listed.take(inventory.readable.index[is_own])
-    return listed.fingerprint(inventory.digests[is_own])
+    index = inventory.readable.in_domains(name).index
+    return inventory.listed.take(index).fingerprint(inventory.digests[index])

@@ -98,7 +98,11 @@ class Dataset:
         return replace(self, rows=rows, index=self.index[positions])
 
     def in_domains(self, *names: str) -> "Dataset":
-        return self.take([row.domain in names for row in self])
+        if not self.listings:
+            return self.take([row.domain in names for row in self])
+        is_wanted = [name in names for name in self.listings]
+        sizes = [len(listing.rows) for listing in self.listings.values()]
+        return self.take(np.repeat(is_wanted, sizes)[self.index])
 
     def in_splits(self, *names: str) -> "Dataset":
         return self.take([row.split in names for row in self])
@@ -138,9 +142,9 @@ class Dataset:
         partition = self._divided(
             sources, target, Vocabulary(taught.labels, exact) if is_spelled else None
         )
-        heads = Counter(domain for domain, _ in {(row.domain, row.label) for row in taught})
         classes = partition.sources.classes
-        if to_learn and (len(classes) if shared else max(heads.values(), default=0)) < 2:
+        heads = [classes] if shared else [taught.in_domains(name).classes for name in sources]
+        if to_learn and max(map(len, heads)) < 2:
             found = f"is only one class, {classes[0]}" if classes else "is no training image"
             fix = f"add class folders or a label file ({self.layout})"
             raise UserError(
@@ -166,15 +170,14 @@ class Dataset:
         used = self.in_domains(*sources, *targets)
         spellings, warnings = {}, list(self.warnings)
         for name in (*sources, *targets) if vocabulary else ():
-            counts = Counter(row.label for row in used if row.domain == name)
+            counts = Counter(used.in_domains(name).labels)
             if name in sources or can_be_scored(counts, vocabulary):
                 spellings[name] = vocabulary.spell(counts)
             else:  # Its classes are its own, and must not be merged for the probes.
                 spellings[name] = vocabulary.spell_apart(counts)
             warnings += merged_spellings(name, spellings[name])
         if spellings:
-            rows = [row._replace(label=spellings[row.domain][row.label]) for row in used]
-            used = replace(used, rows=rows)
+            used = replace(used, rows=[_relabelled(row, spellings[row.domain]) for row in used])
         taught = used.in_domains(*sources)
         return Partition(
             used,
@@ -228,11 +231,13 @@ def read(
             Their rows then hold only names.
     """
     config = config or DataConfig(dataset="folder")
-    if sum(given is not None for given in (data, images, config.data_dir or None)) > 1:
-        raise UserError("give `data_dir` (several sources) or `images` (one), not both")
+    if data is not None and images is not None:
+        raise UserError("give the images once: first, or as `images`")
     given = data if images is None else images
     if labels is not None:
-        return _in_memory(config.data_dir or given, labels, domains, groups, config)
+        return _in_memory(
+            config.data_dir if given is None else given, labels, domains, groups, config
+        )
     if domains is not None or groups is not None:
         raise UserError("`labels` is missing; give one for each image, as for the other lists")
     config, found = _find(given, config, one_source=images is not None)
@@ -242,8 +247,6 @@ def read(
 
 def read_targets(config: DataConfig, images: str = "") -> Dataset:
     """The `target` domains or else all, with no source, and streamed as `read` explains."""
-    if images and config.data_dir:
-        raise UserError("give `data_dir` (several sources) or `images` (one), not both")
     config, found = _find(images or None, config, one_source=bool(images))
     _check_names("`target`", config.target, found)
     return _listed(found, config.target or found, config, streamed=True)
@@ -264,6 +267,10 @@ def source_names(names: Collection[str], target: Sequence[str], given: Sequence[
     if not sources:
         raise UserError("`target` names every domain, which leaves no source to train on")
     return sources
+
+
+def _relabelled(row: Row, names: Mapping[str, str]) -> Row:
+    return row if names[row.label] == row.label else row._replace(label=names[row.label])
 
 
 def _check_names(keyword: str, given: Sequence[str], names: Collection[str]) -> None:
@@ -287,6 +294,8 @@ def _find(given: Any, config: DataConfig, one_source: bool) -> tuple[DataConfig,
         return config, find_domains(config, given, one_source=one_source)
     if not isinstance(given, str | os.PathLike):
         raise UserError("`labels` is missing; give one for each image")
+    if config.data_dir:
+        raise UserError("give `data_dir` (several sources) or `images` (one), not both")
     path = local_path(given, "images")
     if one_source and (config.target or config.sources):
         keyword = "`target`" if config.target else "`sources`"

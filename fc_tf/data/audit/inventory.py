@@ -70,19 +70,20 @@ class Inventory:
 
     @cached_property
     def digests(self) -> NDArray[np.uint64]:
+        """Of every listed row."""
         listed = chain.from_iterable(store.findings.digests for store in self.stores.values())
-        return np.fromiter(listed, np.uint64)[self.readable.index]
+        return np.fromiter(listed, np.uint64)
 
     @cached_property
     def copies(self) -> Copies:
         """Searched for once, for all the runs of a study."""
-        thumbnails = [store.thumbnails for store in self.stores.values()]
-        if not self.readable or any(own is None for own in thumbnails):
-            return find_copies(self.digests, None)
+        index = self.readable.index
+        thumbnails = [s.thumbnails for s in self.stores.values() if s.thumbnails is not None]
+        if not self.readable or not thumbnails:
+            return find_copies(self.digests[index], None)
 
         def search() -> bytes:
-            readable = np.concatenate(thumbnails)[self.readable.index]
-            found = find_copies(self.digests, readable)
+            found = find_copies(self.digests[index], np.concatenate(thumbnails)[index])
             return json.dumps([found.pairs, found.groups.tolist()]).encode()
 
         key = f"copies {len(self.readable)} {[store.key for store in self.stores.values()]}"
