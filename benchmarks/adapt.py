@@ -23,15 +23,14 @@ from scipy import stats
 
 from benchmarks import adapt_rivals, adapt_weights
 from benchmarks.folds import Fold, Remembering, fitted, folds
-from fc_tf.adapt.adapt import classifier_of
+from fc_tf.adapt.annotations import classifier_of
+from fc_tf.adapt.critic import AdaptationCritic
 from fc_tf.adapt.episodes import MIXES, Episode, Task, draw_mix, draw_tasks
-from fc_tf.adapt.learned import Learned
-from fc_tf.adapt.meta_training import learn
-from fc_tf.adapt.proposal import propose
-from fc_tf.adapt.scene import UNLABELLED
+from fc_tf.adapt.learn_critic import learn
 from fc_tf.fitting.learn_critic import collect
 from fc_tf.fitting.sample import read_files
 from fc_tf.fitting.settings import FitSettings
+from fc_tf.model.exemplars import UNLABELLED
 from fc_tf.model.model import Model
 from fc_tf.utils.atomic import replacing
 from fc_tf.utils.files import write_json
@@ -87,8 +86,8 @@ class Contenders:
         best = pd.concat(trials, axis=1).mean(axis=1).groupby(lambda key: key[0]).idxmax()
         self.rivals = {name: json.loads(settings) for name, settings in best}
 
-        def train() -> Learned:
-            return learn(episodes, options.steps, seed=0)
+        def train() -> AdaptationCritic:
+            return learn([one for own in episodes for one in own], options.steps, seed=0)
 
         self.critic = options.own / "critics" / f"{group}.json"
         kept(self.critic.with_suffix(".pickle"), train).save(self.critic)
@@ -101,9 +100,7 @@ class Contenders:
         heads = {name: unlabelled.head(name, settings) for name, settings in self.rivals.items()}
         labels = np.full(len(images), UNLABELLED)
         with adapt_weights.in_place_of_predictions():
-            heads[ON_WEIGHTS] = propose(
-                self.on_weights, classifier, features, labels, labels < 0
-            ).head
+            heads[ON_WEIGHTS] = self.on_weights.propose(classifier, features, labels)[0]
         models = {name: replace(model, head=head) for name, head in heads.items()}
         return {
             BEFORE: model,
@@ -125,8 +122,7 @@ def measure(fold: Fold, contenders: Contenders, work: Path) -> Iterator[dict[str
             rows = draw_mix(names, mix, rng)
             models = contenders.adapted(model, list(paths[rows]))
             scores = {name: accuracy(one, rows) for name, one in models.items()}
-            expected = models[CRITIC].report["expected_accuracy"] or {}
-            yield {"task": mix, **scores, **expected}
+            yield {"task": mix, **scores}
 
         # Later images come in the same mix. Of 16, they are all the others.
         rows = draw_mix(names, "whole" if mix == "16_images" else mix, rng)
@@ -147,8 +143,7 @@ def measure(fold: Fold, contenders: Contenders, work: Path) -> Iterator[dict[str
 
 
 def summarise(draws: pd.DataFrame) -> dict[str, Any]:
-    scores = draws.drop(columns=["estimate", "low", "high"])
-    by_fold = scores.groupby(["task", "set", "domain"]).mean()
+    by_fold = draws.groupby(["task", "set", "domain"]).mean()
     by_set = 100 * by_fold.groupby(["task", "set"]).mean()
     mixes = by_set.loc[list(MIXES)]
     tasks = {"mixes": mixes.groupby("set").mean()}
@@ -158,7 +153,6 @@ def summarise(draws: pd.DataFrame) -> dict[str, Any]:
         reach = stats.t.ppf(0.975, len(differences) - 1) * differences.sem()
         return [round(differences.mean() + sign * reach, 1) for sign in (0, -1, 1)]
 
-    ranged = draws.dropna(subset="estimate")
     return {
         "accuracy": {task: table.mean().round(1).to_dict() for task, table in tasks.items()},
         "by_set": tasks["mixes"][[BEFORE, CRITIC]].round(1).to_dict(),
@@ -169,11 +163,6 @@ def summarise(draws: pd.DataFrame) -> dict[str, Any]:
         "errors_removed": {
             task: round(1 - (100 - table[CRITIC].mean()) / (100 - table[BEFORE].mean()), 3)
             for task, table in tasks.items()
-        },
-        "expected_accuracy": {
-            "covered": round(ranged[CRITIC].between(ranged["low"], ranged["high"]).mean(), 3),
-            "width": round((ranged["high"] - ranged["low"]).mean(), 3),
-            "error": round((ranged["estimate"] - ranged[CRITIC]).abs().mean(), 3),
         },
     }
 

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.special import softmax
 
 from fc_tf.adapt.classifier import Classifier
-from fc_tf.adapt.scene import UNLABELLED, Batch
+from fc_tf.adapt.inputs import Batch
+from fc_tf.model.exemplars import UNLABELLED
 from fc_tf.model.head import Array, LinearHead, unit
 
 PENALTIES = 0.03, 0.3
@@ -24,18 +25,18 @@ class Unlabelled:
     def __init__(self, classifier: Classifier, features: Array) -> None:
         self.classifier, self.features = classifier, features
         self.batch = Batch.of(classifier, features, np.full(len(features), UNLABELLED))
-        self.scene = self.batch.scene
-        self.scores = self.scene.scores
-        self.neighbours = dict(zip((1, 3, 10), self.scene.graphs, strict=False))
+        self.inputs = self.batch.inputs
+        self.scores = self.inputs.scores
+        self.neighbours = dict(zip((1, 3, 10), self.inputs.graphs, strict=False))
 
     @cached_property
     def products(self) -> Array:
         return self.batch.points @ self.batch.points.T
 
     def fitted(self, scores: Array, penalty: float) -> tuple[Array, Array]:
-        change, axes = scores - self.scores, self.scene.axes
+        change, axes = scores - self.scores, self.inputs.axes
         bias = change.mean(axis=0)
-        return axes @ (axes.T @ (change - bias) / (self.scene.variances + penalty)[:, None]), bias
+        return axes @ (axes.T @ (change - bias) / (self.inputs.variances + penalty)[:, None]), bias
 
     def head(self, name: str, settings: dict[str, Any]) -> LinearHead:
         own = {key: value for key, value in settings.items() if key != "penalty"}

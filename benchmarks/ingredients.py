@@ -18,12 +18,11 @@ from sklearn.metrics import balanced_accuracy_score
 
 from benchmarks.folds import Fold, fitted, folds
 from benchmarks.suite import by_set, with_margins
-from fc_tf.adapt.space import in_blocks
 from fc_tf.fitting import blend, names
 from fc_tf.fitting.sample import Sample, read_files
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.fitting.validation import angle, expected_accuracy
-from fc_tf.model.head import Array
+from fc_tf.model.head import Array, in_blocks
 from fc_tf.model.head_fitting import fit_head
 from fc_tf.utils.files import write_json
 

@@ -298,6 +298,33 @@ def release_begun_under(has_begun: Callable[[str], bool]) -> str:
 
 # Critics, and what `adapt` stores
 
+_CRITIC_1_FIXED = """
+    score centred_score standardised_score class_spread mean_spread score_margin centred_margin
+    standardised_margin score_by_10_neighbours score_by_weak_ridge label label_by_10_neighbours
+    label_by_weak_ridge log_class_labels log_mean_labels has_exemplars exemplar_similarity
+    exemplar_margin log_spread_ratio log_exemplar_variance log_shift log_images log_classes
+    log_blocks"""
+_CRITIC_1_MOVING = """
+    vote_by_1_neighbour vote_by_3_neighbours vote_by_10_neighbours vote_by_3_neighbours_by_block
+    vote_by_weak_ridge vote_by_strong_ridge vote_by_cosine probability log_class_share
+    cosine_vote_per_share"""
+_CRITIC_1_GAIN = "confidence unchanged neighbours_agree hoped_gain intercept"
+
+
+def critic(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew its inputs by position, and had an accuracy estimator that did not hold."""
+    if content["format"] > 1:
+        return content
+
+    def named(names: str, rows: list[Any]) -> dict[str, Any]:
+        return dict(zip(names.split(), rows, strict=True))
+
+    weights = dict(content["weights"])
+    weights["fixed"] = named(_CRITIC_1_FIXED, weights["clues"])
+    weights["moving"] = named(_CRITIC_1_MOVING, weights["moving"])
+    gain = named(_CRITIC_1_GAIN, content["outlook"]["gain"])
+    return {**content, "weights": weights, "gain": gain}
+
 
 def exemplars(arrays: dict[str, Any], path: Path) -> dict[str, Any]:
     """Format 1 held each round of `adapt`'s labels as one more source, in the order of digests.

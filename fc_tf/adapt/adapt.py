@@ -1,35 +1,37 @@
 """`adapt`: from a model and images of a new source to a model for that source."""
 
-import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import softmax
 
-from fc_tf.adapt import page, questions
-from fc_tf.adapt.classifier import Classifier
-from fc_tf.adapt.labels import Given
-from fc_tf.adapt.learned import Learned
-from fc_tf.adapt.proposal import Proposal, propose
-from fc_tf.adapt.scene import UNLABELLED
-from fc_tf.data.fingerprint import Fingerprint
+from fc_tf.adapt import report
+from fc_tf.adapt.annotations import annotated, annotations_of, classifier_of, labels_by_content
+from fc_tf.adapt.labels import Given, Source, read_labels
 from fc_tf.data.images.decoder import ImageInput
-from fc_tf.model.card import TrainingDomain
+from fc_tf.model.card import Label
+from fc_tf.model.exemplars import UNLABELLED
 from fc_tf.model.familiarity import THRESHOLD
-from fc_tf.model.head import AdaptedHead, Array
+from fc_tf.model.head import AdaptedHead, Array, LinearHead
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import load_tensorflow
+from fc_tf.utils.paths import AnyPath, local_path
 from fc_tf.utils.text import counted
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from fc_tf.adapt.critic import AdaptationCritic
 
-MIN_IMAGES = 8
-MAX_CLASSES = 200
-_MAX_CANDIDATES = 1500
+MIN_IMAGES, MAX_CLASSES = 8, 200
+"""The critic is not asked about fewer images, or more classes."""
+_MAX_SAMPLE = 1500
+"""Of the images: those that queries are chosen among, and that hold the logits in place."""
 _ROWS_AT_ONCE = 1024
+_MIN_FACTOR = 0.01
+"""On the logits, so that cooling never rounds the answers into ties."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,138 +40,186 @@ class Pool:
 
     images: list[ImageInput]
     positions: Array
-    """Among those given, where the labelled ones come first."""
-    features: Array
+    """Among those given."""
     digests: Array
-    given: list[Given | None]
+    features: Array
+    """In half precision, so that tens of thousands of images fit."""
 
-    @classmethod
-    def of(cls, model: Model, images: Sequence[ImageInput], given: Sequence[Given]) -> "Pool":
-        everything = [*(one.image for one in given), *images]
-        # Half precision, and no chunk is kept, so that tens of thousands of images fit.
-        rows, digests, readable = [], [], []
-        for chunk in model.chunks(everything):
-            rows += list(chunk.features.astype(np.float16))
-            digests += chunk.digests.tolist()
-            readable += chunk.readable.tolist()
-        if not any(readable[len(given) :]):
-            raise UserError("none of the files in `images` could be read as an image")
-        kept = np.flatnonzero(readable)
-        distinct, first = np.unique(np.array(digests, np.uint64)[kept], return_index=True)
-        kept = kept[first]
-        features = np.stack([rows[index] for index in kept])
-        if not np.isfinite(features).all():
-            raise UserError("the model's features are not finite; give another `model`")
-        own = [given[index] if index < len(given) else None for index in kept.tolist()]
-        return cls([everything[i] for i in kept], kept - len(given), features, distinct, own)
-
-    @property
-    def is_labelled(self) -> Array:
-        return np.array([one is not None for one in self.given])
-
-    def labels(self, model: Model) -> Array:
-        position = {name: index for index, name in enumerate(model.classes)}
-        return np.array([position[one.label] if one else UNLABELLED for one in self.given])
-
-    def through(self, function: Any) -> Array:
+    def through(self, function: Callable[[Array], Array]) -> Array:
         parts = np.split(self.features, range(_ROWS_AT_ONCE, len(self.features), _ROWS_AT_ONCE))
         return np.concatenate([function(part.astype(np.float32)) for part in parts])
 
+    def sample(self, among: Array | slice = slice(None)) -> Array:
+        return self.features[np.arange(len(self.features))[among][:_MAX_SAMPLE]].astype(np.float32)
+
 
 def adapt(
-    model: Model, images: Sequence[ImageInput], given: list[Given], to_label: int, learned: Learned
+    model: Model,
+    images: Any,
+    labelled: Any,
+    new_classes: Sequence[Label],
+    to_label: int,
+    critic_file: AnyPath | None,
 ) -> Model:
-    pool = Pool.of(model, images, given)
-    is_labelled = pool.is_labelled
-    taught = _taught(model, pool) if is_labelled.any() else model
-    strangeness = np.where(is_labelled, 0, pool.through(taught.unfamiliarity))
-    is_strange = strangeness > THRESHOLD
+    """See `Model.adapt`."""
+    model.require_head()
+    if not isinstance(to_label, int | np.integer) or to_label < 0:
+        raise UserError(f"`to_label` must be a whole number from 0, not {to_label!r}")
+    source = Source.of(images)
+    confirmed = [new_classes] if isinstance(new_classes, Label) else new_classes
+    given = read_labels(labelled, source, model.classes, confirmed)
+    load_tensorflow()
+    from fc_tf.adapt.critic import SHIPPED, AdaptationCritic
 
-    adapted, proposal = taught, None
-    if obstacle := _obstacle(taught, is_strange[~is_labelled]):
-        effect = "only the labels were learned" if is_labelled.any() else "the model is unchanged"
-        log.warning("%s", outcome := f"{obstacle}, so {effect}")
-    else:
-        classifier = classifier_of(taught)
-        proposal = propose(learned, classifier, pool.features, pool.labels(taught), ~is_strange)
-        adapted, outcome = _decided(taught, proposal, pool)
+    file = SHIPPED if critic_file is None else local_path(critic_file, "critic")
+    critic = AdaptationCritic.load(file)
+    pool, told = _embedded(model, source.images, given)
+
+    updated = annotated(model, told, pool.digests, pool.features, pool.sample())
+    annotations = annotations_of(updated)
+    known = dict(zip(annotations.digests.tolist(), annotations.labels, strict=True))
+    labels = np.array([known.get(digest, UNLABELLED) for digest in pool.digests.tolist()])
+    unfamiliarity = np.where(labels == UNLABELLED, pool.through(updated.unfamiliarity), 0)
+    is_familiar = unfamiliarity <= THRESHOLD
+    adapted, outcome = _adapted(model, updated, critic, pool, labels, is_familiar)
 
     before, after = (_answers(one, pool) for one in (model, adapted))
-    asked = _asked(adapted, pool, to_label)
-    expected = proposal and proposal.expected_accuracy
-    findings = {
-        "expected_accuracy": expected,
-        "adaptation": {
-            "changed": adapted is not model,
-            "outcome": outcome,
-            "images": len(pool.images),
-            "labelled": int(is_labelled.sum()),
-            "unfamiliar": int(is_strange.sum()),
-            "changed_answers": int(np.sum(before != after)),
-            "new_classes": sorted(set(adapted.classes) - set(model.classes)),
-            "critic": learned.command,
-        },
-        "to_label": [
-            {"path": _path(pool.images[i]), "position": int(pool.positions[i]), "predicted": label}
-            for i, label in zip(asked, after[asked], strict=True)
-        ],
+    queries = _queries(adapted, pool, np.isin(pool.digests, annotations.digests), to_label)
+    facts = {
+        "changed": adapted.head is not model.head,
+        "outcome": outcome,
+        "images": len(pool.images),
+        "labelled": int(np.sum(labels != UNLABELLED)),
+        "remembered": int(np.sum(annotations.labels != UNLABELLED)),
+        "skipped": int(np.sum(annotations.labels == UNLABELLED)),
+        "contradicted": _contradicted(adapted),
+        "unfamiliar": int(np.sum(~is_familiar)),
+        "changed_answers": int(np.sum(before != after)),
+        "new_classes": sorted(set(adapted.classes) - set(model.classes)),
+        "critic": critic.command,
     }
-    card = model.card
-    if adapted is not model:
-        step = f"adapt: {counted(len(pool.images))}, {is_labelled.sum()} labelled"
-        card = adapted.card.followed_by(step, scores={"expected_accuracy": expected})
-    adapted = replace(adapted, card=card, findings=findings)
-    shown = page.Shown(pool.images, before, after, strangeness, asked)
-    return replace(adapted, page=page.render(adapted, shown))
+    asked = [
+        {
+            "path": source.name(pool.images[row]),
+            "position": int(pool.positions[row]),
+            "digest": f"{pool.digests[row]:016x}",
+            "predicted": after[row],
+        }
+        for row in queries
+    ]
+    card = adapted.card
+    if facts["changed"]:
+        step = f"adapt: {counted(len(pool.images))}, {facts['labelled']} labelled"
+        card = card.followed_by(step, scores={})
+    findings = {"expected_accuracy": None, "adaptation": facts, "to_label": asked}
+    shown = report.Shown(pool.images, before, after, unfamiliarity, queries)
+    return report.with_pages(replace(adapted, card=card, findings=findings), shown)
 
 
-def classifier_of(model: Model) -> Classifier:
-    head = model.require_head()
-    head = head.origin if isinstance(head, AdaptedHead) else head
-    return Classifier(head, model.widths, model.exemplars)
+def no_surer(head: LinearHead, base: LinearHead, features: Array, has_labels: bool) -> LinearHead:
+    """The head, cooled until it is no surer of these images than `base` is. No answer changes.
+
+    The critic sharpens wrong answers as well as right ones, and nothing here tells them apart. An
+    image counts by `base`'s chance of being wrong about it, since the mistakes lie there. Labels
+    mend many of those, so after labels all the images count alike.
+    """
+    logits, before = head.logits(features), base.probabilities(features).max(axis=1)
+    weights = np.ones_like(before) if has_labels else np.maximum(1 - before, 1e-6)
+
+    def excess(factor: float) -> float:
+        return float(weights @ (softmax(factor * logits, axis=1).max(axis=1) - before))
+
+    if excess(1) <= 0:
+        return head
+    return head.scaled(_MIN_FACTOR if excess(_MIN_FACTOR) >= 0 else brentq(excess, _MIN_FACTOR, 1))
 
 
-def _taught(model: Model, pool: Pool) -> Model:
-    is_labelled, given = pool.is_labelled, list(filter(None, pool.given))
-    classes = tuple(sorted({*model.classes, *(one.label for one in given)}))
-    pairs = zip(pool.digests[is_labelled].tolist(), given, strict=True)
-    fingerprint = Fingerprint.of((digest, str(one.label), "train") for digest, one in pairs)
-    domains = (*model.card.domains, TrainingDomain("labelled", fingerprint))
-    wider = replace(model, card=replace(model.card, classes=classes, domains=domains))
+def _embedded(
+    model: Model, images: Sequence[ImageInput], given: Sequence[Given]
+) -> tuple[Pool, dict[int, Label | None]]:
+    """The labelled images come first, so that a sheet at odds with itself is refused early."""
 
-    positions = np.array([classes.index(name) for name in model.classes])
-    classifier = classifier_of(model).with_classes(positions, len(classes))
-    others = np.flatnonzero(~is_labelled)[:_MAX_CANDIDATES]
-    features, unlabelled = (
-        pool.features[rows].astype(np.float32) for rows in (is_labelled, others)
-    )
-    classifier = classifier.taught(features, pool.labels(wider)[is_labelled], unlabelled)
-    return replace(wider, head=classifier.head, exemplars=classifier.exemplars)
+    def rows(some: Sequence[ImageInput]) -> list[tuple[int, int, Array]]:
+        found: list[tuple[bool, int, Array]] = []
+        for chunk in model.chunks(some) if some else ():
+            halved = chunk.features.astype(np.float16)
+            found += zip(chunk.readable, chunk.digests.tolist(), halved, strict=True)
+        return [(at, digest, row) for at, (readable, digest, row) in enumerate(found) if readable]
+
+    of_given = rows([one.image for one in given])
+    told = labels_by_content((digest, given[at]) for at, digest, _ in of_given)
+    if not (of_images := rows(images)):
+        raise UserError("none of the files in `images` could be read as an image")
+    distinct = {digest: (given[at].image, -1, row) for at, digest, row in of_given}
+    distinct |= {digest: (images[at], at, row) for at, digest, row in reversed(of_images)}
+    digests = sorted(distinct)
+    kept, positions, features = zip(*map(distinct.get, digests), strict=True)
+    pool = Pool(list(kept), np.array(positions), np.array(digests, np.uint64), np.stack(features))
+    if not np.isfinite(pool.features).all():
+        raise UserError("the model's features are not finite; give another `model`")
+    return pool, told
 
 
-def _obstacle(model: Model, is_strange: Array) -> str:
-    """Why the critic cannot be asked, given which of the unlabelled images are unfamiliar."""
-    count, strangers = len(is_strange), int(is_strange.sum())
-    if count >= MIN_IMAGES and 2 * strangers > count:
-        return f"{strangers} of {count} images are unfamiliar, and may show none of the classes"
-    if count - strangers < MIN_IMAGES:
+def _adapted(
+    model: Model,
+    updated: Model,
+    critic: "AdaptationCritic",
+    pool: Pool,
+    labels: Array,
+    is_familiar: Array,
+) -> tuple[Model, str]:
+    """The model to return, and the outcome in words. `updated` has learned the labels alone."""
+    classifier, count = classifier_of(updated), int(np.sum(labels != UNLABELLED))
+    reason = _obstacle(classifier.classes, is_familiar[labels == UNLABELLED])
+    if not reason:
+        head, gain = critic.propose(classifier, pool.features[is_familiar], labels[is_familiar])
+        adapted = _with_head(updated, head, pool, labels)
+        is_same = np.array_equal(_answers(model, pool), _answers(adapted, pool))
+        if is_same and updated.head is model.head:
+            reason = "adapting changes no answer"
+        elif count or gain > 0:
+            how = f"with {counted(count, 'label')}" if count else "without labels"
+            return adapted, f"adapted to {counted(len(pool.images))}, {how}"
+        else:
+            reason = "the adaptation critic expects no gain on these images"
+    if updated.head is model.head:
+        return updated, f"{reason}, so the model is unchanged"
+    only_updated = _with_head(updated, classifier.head, pool, labels)
+    return only_updated, f"{reason}, so only the labels were learned"
+
+
+def _obstacle(classes: int, is_familiar: Array) -> str:
+    """Why the critic cannot be asked, given which of the unlabelled images are familiar."""
+    count, familiar = len(is_familiar), int(is_familiar.sum())
+    if count >= MIN_IMAGES and 2 * familiar < count:
+        unfamiliar = f"{count - familiar} of {count} images are unfamiliar"
+        return f"{unfamiliar}, and may show none of the classes"
+    if familiar < MIN_IMAGES:
         kind = "familiar image" if count >= MIN_IMAGES else "unlabelled image"
-        found = counted(count - strangers if count >= MIN_IMAGES else count, kind)
+        found = counted(familiar if count >= MIN_IMAGES else count, kind)
         return f"adapting needs {MIN_IMAGES} distinct images or more, and found {found}"
-    if not 2 <= len(model.classes) <= MAX_CLASSES:
-        return f"the critic handles 2 to {MAX_CLASSES} classes, not {len(model.classes)}"
+    if not 2 <= classes <= MAX_CLASSES:
+        return f"the adaptation critic handles 2 to {MAX_CLASSES} classes, not {classes}"
     return ""
 
 
-def _decided(model: Model, proposal: Proposal, pool: Pool) -> tuple[Model, str]:
-    adapted = replace(model, head=AdaptedHead.of(proposal.head, classifier_of(model).head))
-    if labels := int(pool.is_labelled.sum()):
-        return adapted, f"adapted to {counted(len(pool.images))}, with {counted(labels, 'label')}"
-    is_same = np.array_equal(_answers(model, pool), _answers(adapted, pool))
-    # The gain is over the head before any adapting, so it says nothing of one that was adapted.
-    if is_same or (proposal.expected_gain <= 0 and not isinstance(model.head, AdaptedHead)):
-        return model, "the critic expects no gain on these images, so the model is unchanged"
-    return adapted, f"adapted to {counted(len(pool.images))}, without labels"
+def _with_head(model: Model, head: LinearHead, pool: Pool, labels: Array) -> Model:
+    """It agrees with every label that the model has been given, and is no surer than at first."""
+    classifier, told = classifier_of(model), annotations_of(model)
+    others, is_labelled = pool.sample(labels == UNLABELLED), told.labels != UNLABELLED
+    if is_labelled.any():
+        features = told.features[is_labelled].astype(np.float32)
+        head = replace(classifier, head=head).agreeing_with(
+            features, told.labels[is_labelled], others
+        )
+    head = no_surer(head, told.base, others if len(others) else pool.sample(), is_labelled.any())
+    return replace(model, head=AdaptedHead.of(head, classifier.head))
+
+
+def _contradicted(model: Model) -> int:
+    told = annotations_of(model)
+    answers = model.require_head().probabilities(told.features.astype(np.float32)).argmax(axis=1)
+    return int(np.sum((told.labels != UNLABELLED) & (answers != told.labels)))
 
 
 def _answers(model: Model, pool: Pool) -> Array:
@@ -178,16 +228,11 @@ def _answers(model: Model, pool: Pool) -> Array:
     return np.array(model.classes, object)[best]
 
 
-def _asked(model: Model, pool: Pool, count: int) -> Array:
-    is_labelled = pool.is_labelled
+def _queries(model: Model, pool: Pool, is_annotated: Array, count: int) -> Array:
     candidates = np.append(
-        np.flatnonzero(is_labelled)[: _MAX_CANDIDATES // 5],
-        np.flatnonzero(~is_labelled)[: max(_MAX_CANDIDATES, count)],
+        np.flatnonzero(is_annotated)[: _MAX_SAMPLE // 5],
+        np.flatnonzero(~is_annotated)[: max(_MAX_SAMPLE, count)],
     )
     features = pool.features[candidates].astype(np.float32)
-    chosen = questions.choose(classifier_of(model), features, is_labelled[candidates], count)
+    chosen = classifier_of(model).select_queries(features, is_annotated[candidates], count)
     return candidates[chosen]
-
-
-def _path(image: ImageInput) -> str | None:
-    return os.path.abspath(image) if isinstance(image, Path) else None

@@ -1,4 +1,4 @@
-"""Simulated shifts: a head is fitted to some domains of a data set, and meets another."""
+"""The critic's training episodes: a head is fitted to some domains, and meets another."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,25 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fc_tf.adapt import questions
 from fc_tf.adapt.classifier import Classifier
-from fc_tf.adapt.scene import UNLABELLED, Batch, Scene
-from fc_tf.adapt.space import in_blocks
-from fc_tf.model.exemplars import Exemplars, evenly
-from fc_tf.model.head import Array, side_by_side
+from fc_tf.adapt.inputs import Batch, CriticInputs
+from fc_tf.model.exemplars import UNLABELLED, Exemplars, evenly
+from fc_tf.model.head import Array, in_blocks, side_by_side
 from fc_tf.model.head_fitting import HeadSettings, fit_head
 from fc_tf.utils.progress import progress_bar
 
 MIXES = ("whole", "skewed", "few_classes", "16_images")
-STRANGER = -1
+OUT_OF_DISTRIBUTION = -1
 """The class of an image that shows none of the classifier's."""
 
 _HEADS = HeadSettings("ridge", penalty=1.0), HeadSettings("logistic", iterations=30)
 _MAX_CLASSES, _MAX_SOURCE_IMAGES, _MAX_IMAGES, _MAX_LATER = 32, 320, 256, 64
+"""In one episode, so that a step of meta-training takes a fraction of a second."""
 
 
 @dataclass(frozen=True, eq=False)
-class Collection:
+class FeatureSet:
     """A labelled data set, as features."""
 
     features: Array
@@ -55,12 +54,12 @@ class Task:
 class Episode(NamedTuple):
     """A task as the critic is trained on it, with a row for each of its images."""
 
-    scene: Scene
+    inputs: CriticInputs
     scores: Any
     products: Any
-    """With the scene's images."""
+    """With the images that are adapted to."""
     truth: Any
-    """One-hot; all 0 for a stranger, and for an image whose label was given."""
+    """One-hot; all 0 for an image that is out of distribution, or whose label was given."""
 
     @classmethod
     def of(cls, task: Task) -> "Episode":
@@ -70,31 +69,31 @@ class Episode(NamedTuple):
         truth[own][task.given != UNLABELLED] = False
         scores = classifier.relative_logits(task.features) / batch.lead
         products = batch.space(classifier.head.inputs(task.features)) @ batch.points.T
-        return cls(batch.scene, *map(np.float32, (scores, products, truth)))
+        return cls(batch.inputs, *map(np.float32, (scores, products, truth)))
 
 
-def draw_shift(collection: Collection, rng: np.random.Generator) -> Shift:
+def draw_shift(data: FeatureSet, rng: np.random.Generator) -> Shift:
     """Varies the sources, the classes, the number of training images, the blocks and the head."""
-    is_source, is_new = _draw_domains(collection.domains, rng)
-    classes = rng.permutation(np.unique(collection.labels[is_source]))[:_MAX_CLASSES]
+    is_source, is_new = _draw_domains(data.domains, rng)
+    classes = rng.permutation(np.unique(data.labels[is_source]))[:_MAX_CLASSES]
     if rng.random() < 0.5:
         classes = classes[: rng.integers(2, len(classes) + 1)]
-    position = np.full(collection.labels.max() + 1, STRANGER)
+    position = np.full(data.labels.max() + 1, OUT_OF_DISTRIBUTION)
     position[classes] = np.arange(len(classes))
-    labels = position[collection.labels]
+    labels = position[data.labels]
 
-    blocks = np.arange(len(collection.widths))
+    blocks = np.arange(len(data.widths))
     if rng.random() < 0.5:
         blocks = np.sort(rng.permutation(blocks)[: rng.choice([1, 1, 2, 4])])
-    views = [in_blocks(collection.features, collection.widths)[block] for block in blocks]
+    views = [in_blocks(data.features, data.widths)[block] for block in blocks]
 
-    pool = np.flatnonzero(is_source & (labels != STRANGER))
+    pool = np.flatnonzero(is_source & (labels != OUT_OF_DISTRIBUTION))
     most = _MAX_SOURCE_IMAGES if rng.random() < 0.8 else len(classes) * int(rng.integers(2, 10))
-    some = pool[evenly(labels[pool], collection.domains[pool], most)]
+    some = pool[evenly(labels[pool], data.domains[pool], most)]
     settings = _HEADS[len(blocks) == 1 and rng.random() < 0.7]
     head = side_by_side([fit_head(v[some], labels[some], len(classes), settings) for v in views])
     features, widths = np.hstack(views), tuple(view.shape[1] for view in views)
-    exemplars = Exemplars(features[some], labels[some], collection.domains[some])
+    exemplars = Exemplars(features[some], labels[some], data.domains[some])
     classifier = Classifier(head, widths, exemplars if rng.random() < 0.9 else None)
     return Shift(classifier, features[is_new], labels[is_new])
 
@@ -113,16 +112,16 @@ def draw_mix(labels: Array, mix: str, rng: np.random.Generator) -> Array:
     return order[:16] if mix == "16_images" else order
 
 
-def draw_tasks(collection: Collection, shifts: int, seed: int) -> Iterator[Task]:
+def draw_tasks(data: FeatureSet, shifts: int, seed: int) -> Iterator[Task]:
     rng = np.random.default_rng(seed)
     for _ in progress_bar(range(shifts), "simulating"):
-        yield from _tasks(draw_shift(collection, rng), rng)
+        yield from _tasks(draw_shift(data, rng), rng)
 
 
 def _tasks(shift: Shift, rng: np.random.Generator) -> Iterator[Task]:
     """One of each mix, without labels, and two with some."""
-    known = np.flatnonzero(shift.labels != STRANGER)
-    strangers = np.flatnonzero(shift.labels == STRANGER)
+    known = np.flatnonzero(shift.labels != OUT_OF_DISTRIBUTION)
+    outliers = np.flatnonzero(shift.labels == OUT_OF_DISTRIBUTION)
     for index, mix in enumerate([*MIXES, "whole", rng.choice(MIXES[:3])]):
         is_small = mix == "16_images"
         drawn = known[draw_mix(shift.labels[known], "whole" if is_small else mix, rng)]
@@ -131,7 +130,7 @@ def _tasks(shift: Shift, rng: np.random.Generator) -> Iterator[Task]:
         if len(own) < 8:
             continue
         if rng.random() < 0.3:
-            own = np.append(own, rng.permutation(strangers)[: rng.integers(len(own) // 4 + 1)])
+            own = np.append(own, rng.permutation(outliers)[: rng.integers(len(own) // 4 + 1)])
         asked = 0 if index < len(MIXES) else min(rng.choice([3, 10, 20, 20, 40]), len(own) // 2)
         yield _task(shift, own, later[:_MAX_LATER], asked, rng)
 
@@ -153,9 +152,9 @@ def _task(shift: Shift, own: Array, later: Array, asked: int, rng: np.random.Gen
     if asked:
         chosen = rng.permutation(len(own))[:asked]
         if rng.random() < 0.7:
-            chosen = questions.choose(classifier, features, given != UNLABELLED, asked)
+            chosen = classifier.select_queries(features, given != UNLABELLED, asked)
         given[chosen] = shift.labels[own[chosen]]
     if (is_given := given != UNLABELLED).any():
-        classifier = classifier.taught(features[is_given], given[is_given], features[~is_given])
+        classifier = classifier.updated(features[is_given], given[is_given], features[~is_given])
     rows = np.append(own, later)
     return Task(classifier, shift.features[rows], shift.labels[rows], given)

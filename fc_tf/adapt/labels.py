@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,66 +16,98 @@ from fc_tf.data.readers.arrays import list_images, list_names
 from fc_tf.data.readers.locator import Locator
 from fc_tf.data.readers.tables import read_table
 from fc_tf.model.card import Label
+from fc_tf.model.model import REPORT_FORMAT
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import reading_json
+from fc_tf.utils.outputs import TO_LABEL
 from fc_tf.utils.paths import local_path
 
 log = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,18})([.,]0+)?")
+_SKIPS = {
+    *("na", "nan", "null", "notapplicable", "skip", "skipped", "ignore", "tbd", "todo"),
+    *("notsure", "unsure", "uncertain", "unclear", "unknown", "noidea", "idk", "dontknow"),
+    *("donotknow", "idontknow", "canttell", "cannottell"),
+}
 
 
 class Given(NamedTuple):
     image: ImageInput
-    label: Label
+    label: Label | None
+    """None if the image was skipped."""
     where: str
     """For a message about it."""
+    digest: str = ""
+    """That of the image that was asked about, where a sheet's model records it."""
+
+
+class Source(NamedTuple):
+    """The images to adapt to, and the folder that to_label.csv's paths start from."""
+
+    images: list[ImageInput]
+    root: Path
+
+    @classmethod
+    def of(cls, images: Any) -> "Source":
+        path = local_path(images, "images") if isinstance(images, str | os.PathLike) else None
+        listed = list_images(images)
+        if path and path.is_dir():
+            return cls(listed, Path(os.path.abspath(path)))
+        folders = [os.path.dirname(path) for path in _files(listed)]
+        return cls(listed, Path(os.path.commonpath(folders) if folders else ""))
+
+    def name(self, image: ImageInput) -> str | None:
+        """An image in memory has none."""
+        return os.path.relpath(image, self.root) if isinstance(image, Path) else None
 
 
 def read_labels(
-    labelled: Any,
-    images: Sequence[ImageInput],
-    classes: Sequence[Label],
-    new_classes: Collection[Label] = (),
+    labelled: Any, source: Source, classes: Sequence[Label], new_classes: Collection[Label] = ()
 ) -> list[Given]:
     """Each label is spelled as its class is. One that names none is new, unless it nearly does."""
     if labelled is None:
         return []
     if isinstance(labelled, str | os.PathLike):
-        given = _from_path(local_path(labelled, "labelled"), images)
+        given = _from_path(local_path(labelled, "labelled"), source)
     elif isinstance(labelled, tuple | list) and len(labelled) == 2:
         listed = list_images(labelled[0], "labelled[0]")
         names = list_names(labelled[1], len(listed), "labelled[1]")
-        given = [Given(*pair, "labelled") for pair in zip(listed, names, strict=True)]
+        pairs = enumerate(zip(listed, names, strict=True))
+        given = [Given(*pair, f"labelled[0][{index}]") for index, pair in pairs]
     else:
-        raise UserError("labelled must be (images, labels), class folders or a to_label.csv")
+        raise UserError(f"`labelled` must be (images, labels), class folders or a {TO_LABEL}")
 
     known, where = list(classes), {one.label: one.where for one in reversed(given)}
     confirmed, spelled = set(map(_key, new_classes)), {}
     # The commoner of two new spellings is the class, and the other one is questioned.
-    for label, _ in Counter(one.label for one in given).most_common():
-        if (found := _class_of(label, known)) is None:
-            found = _new_class(label, known, _key(label) in confirmed, where[label])
-            known.append(found)
+    for label, _ in Counter(one.label for one in given if one.label is not None).most_common():
+        found, is_confirmed = _class_of(label, known), _key(label) in confirmed
+        if found is None and (is_confirmed or not _means_skip(label)):
+            known.append(found := _new_class(label, known, is_confirmed, where[label]))
         spelled[label] = found
-    return [one._replace(label=spelled[one.label]) for one in given]
+    return [one._replace(label=spelled.get(one.label)) for one in given]
 
 
-def _from_path(path: Path, images: Sequence[ImageInput]) -> list[Given]:
+def _files(images: Sequence[ImageInput]) -> list[str]:
+    return [os.path.abspath(image) for image in images if isinstance(image, Path)]
+
+
+def _from_path(path: Path, source: Source) -> list[Given]:
     if path.is_dir():
-        return [Given(row.image, row.label, str(path)) for row in read_classes(str(path)).rows]
+        return [Given(row.image, row.label, str(row.image)) for row in read_classes(str(path)).rows]
     if not path.is_file():
         raise UserError(f"`labelled={path}` does not exist")
-    given = list(_from_sheet(path, [os.path.abspath(i) for i in images if isinstance(i, Path)]))
+    given = list(_from_sheet(path, source))
     if not given:
         log.warning("%s has no labels; fill in its column `label`, and save it", path)
     return given
 
 
-def _from_sheet(file: Path, images: list[str]) -> Iterable[Given]:
-    """An image that has moved since the sheet was written is looked for among `images`."""
-    root = Path(os.path.commonpath(list(map(os.path.dirname, images))) if images else "")
-    locator = Locator(file, lambda: (root, images))
-    table = read_table(file, locator.finds)
+def _from_sheet(file: Path, source: Source) -> Iterator[Given]:
+    """A path starts from the images' folder. One that is not there is looked for among them."""
+    locator = Locator(file, lambda: (source.root, _files(source.images)))
+    table, digests = read_table(file, locator.finds), _asked_beside(file)
     columns = list(map(name_key, table.columns))
     if columns.count("path") != 1 or columns.count("label") != 1:
         raise UserError(f"{file} needs one column named path and one named label; restore them")
@@ -83,11 +115,22 @@ def _from_sheet(file: Path, images: list[str]) -> Iterable[Given]:
         path, label = cells[columns.index("path")], cells[columns.index("label")]
         if not label:
             continue
-        found = [path] if os.path.isfile(path) else locator.matches(path)
+        plain = [one for one in (source.root / path, path) if os.path.isfile(one)]
+        found = plain[:1] or locator.matches(path)
         if len(found) != 1:
             problem = "matches several images" if found else "is not there, nor in `images`"
             raise table.error(number, f"{path!r} {problem}; give its whole path")
-        yield Given(Path(found[0]), label, f"{file}, {table.unit} {number}")
+        where = f"{file}, {table.unit} {number}"
+        yield Given(Path(found[0]), label, where, digests.get(os.path.normpath(path), ""))
+
+
+def _asked_beside(sheet: Path) -> dict[str, str]:
+    """Each path's digest, if the sheet is a model's: another folder may have the same names."""
+    report = sheet.with_name("report.json")
+    if sheet.name != TO_LABEL or not report.exists():
+        return {}
+    with reading_json(report, REPORT_FORMAT) as content:
+        return {one["path"]: one.get("digest", "") for one in content.get("to_label", ())}
 
 
 def _key(label: Label) -> str:
@@ -102,11 +145,17 @@ def _class_of(label: Label, classes: Sequence[Label]) -> Label | None:
     return min(alike, key=lambda name: str(name) != str(label), default=None)
 
 
+def _means_skip(label: Label) -> bool:
+    """Only of marks such as `?` and `-`, or a word of `_SKIPS` however it is punctuated."""
+    text = str(label).casefold()
+    return not text.strip("?-\u2013\u2014._/' ") or re.sub(r"[\W_]", "", text) in _SKIPS
+
+
 def _new_class(label: Label, classes: Sequence[Label], is_confirmed: bool, where: str) -> Label:
     key, refusal = _key(label), f"{where}: {label!r} is not a class"
     way_out = f"if it is a new one, add `new_classes={str(label)!r}`"
     if not is_confirmed and not any(map(str.isalnum, key)):
-        raise UserError(f"{refusal}; leave an image that you cannot name blank; {way_out}")
+        raise UserError(f"{refusal}; type skip for an image that you cannot name; {way_out}")
     near = [name for name in classes if _is_near_miss(key, _key(name))]
     if near and not is_confirmed:
         nearest = max(near, key=lambda name: difflib.SequenceMatcher(None, key, _key(name)).ratio())

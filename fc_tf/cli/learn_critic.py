@@ -1,4 +1,4 @@
-"""Meta-train a critic for `adapt`, on shifts between the domains of labelled data sets."""
+"""Meta-train an adaptation critic, on shifts between the domains of labelled data sets."""
 
 import os
 import shlex
@@ -36,17 +36,18 @@ def run(options: Options, settings: Settings) -> None:
     out = Output.file(options.out, options.overwrite, [*options.data_dirs, *options.files])
     rows = {path: read_files(replace(fitting, data_dir=path)).rows for path in options.data_dirs}
     load_tensorflow()
-    from fc_tf.adapt.meta_training import learn
+    from fc_tf.adapt.learn_critic import learn
     from fc_tf.fitting.learn_critic import collect, simulate
 
     episodes = [
-        simulate(path, collect(own, fitting, base), options.shifts, options.seed)
+        episode
         for path, own in rows.items()
+        for episode in simulate(path, collect(own, fitting, base), options.shifts, options.seed)
     ]
     learned = replace(learn(episodes, options.steps, options.seed), command=_command(options))
     with out.writing() as scratch:
         learned.save(scratch)
-    say(f"Wrote {options.out}, from {sum(map(len, episodes))} episodes.")
+    say(f"Wrote {options.out}, from {len(episodes)} episodes.")
     say(f"Next: fc-tf adapt --critic={shlex.quote(options.out)} --model=MODEL --images=FOLDER")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fc_tf.adapt.episodes import Collection, Episode, draw_tasks
+from fc_tf.adapt.episodes import Episode, FeatureSet, draw_tasks
 from fc_tf.data.labelled import Row
 from fc_tf.fitting.blend import Blend
 from fc_tf.fitting.sample import Sample
@@ -14,7 +14,7 @@ from fc_tf.utils.errors import UserError
 _MAX_IMAGES = 4000
 
 
-def collect(rows: Sequence[Row], settings: FitSettings, base: Model | None) -> Collection:
+def collect(rows: Sequence[Row], settings: FitSettings, base: Model | None) -> FeatureSet:
     """The features that `base` gives, or else the frozen ones of `fit --model=auto`."""
     if base is None:
         blend = Blend(settings, may_tune=False)
@@ -23,11 +23,11 @@ def collect(rows: Sequence[Row], settings: FitSettings, base: Model | None) -> C
         sample = Sample.of(rows, base.embedded([row.image for row in rows]))
         widths = base.widths
     some = evenly(sample.labels, sample.domains, _MAX_IMAGES)
-    return Collection(sample.features[some], widths, sample.labels[some], sample.domains[some])
+    return FeatureSet(sample.features[some], widths, sample.labels[some], sample.domains[some])
 
 
-def simulate(name: str, collection: Collection, shifts: int, seed: int) -> list[Episode]:
-    episodes = list(map(Episode.of, draw_tasks(collection, shifts, seed)))
+def simulate(name: str, data: FeatureSet, shifts: int, seed: int) -> list[Episode]:
+    episodes = list(map(Episode.of, draw_tasks(data, shifts, seed)))
     if not episodes:
         raise UserError(f"{name} has too few images: a domain needs 8 of classes that others have")
     return episodes

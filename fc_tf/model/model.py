@@ -21,9 +21,9 @@ from fc_tf.model.exemplars import Exemplars, reference_set
 from fc_tf.model.head import Floats, LinearHead
 from fc_tf.utils.cache import Cache, cache_root
 from fc_tf.utils.errors import UserError, unknown
-from fc_tf.utils.isolation import isolated_state, load_tensorflow
+from fc_tf.utils.isolation import isolated_state
 from fc_tf.utils.outputs import Output
-from fc_tf.utils.paths import AnyPath, local_path
+from fc_tf.utils.paths import AnyPath
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -173,30 +173,28 @@ class Model:
     ) -> "Model":
         """A new model, for the source that these unlabelled images come from.
 
-        `labelled` is some images with their labels, class folders or a filled-in to_label.csv. A
-        new name adds a class; one that resembles a class must be among `new_classes` too. The new
-        model's `report` says what happened, and lists the `to_label` images most worth a label.
+        It remembers every label that it or an earlier round was given. Its `report` says what
+        happened, and `review` shows the images that are most worth a label next.
+
+        Args:
+            images: Images of the new source. Paths in to_label.csv start from their folder.
+            labelled: Some images and their labels, class folders, or a filled-in to_label.csv.
+                A new name adds a class, and a later label corrects an earlier one. `skip`, `n/a`,
+                `not sure` or `?` means that the image is not to be asked about again.
+            new_classes: Labels that are new classes, though they resemble a class or a skip.
+            to_label: How many images to ask about next.
+            critic: A file from `learn_critic`, in place of the shipped adaptation critic.
+            progress: Whether to show progress bars.
 
         >>> model = fc_tf.load("classifier")
         >>> white = Image.new("RGB", (64, 48), "white")
         >>> model.adapt("photos/street", labelled=([white], ["white"])).classes
         ['blue', 'green', 'red', 'white']
         """
-        from fc_tf.adapt.labels import read_labels
+        from fc_tf.adapt.adapt import adapt
 
         with isolated_state(progress):
-            self.require_head()
-            if not isinstance(to_label, int | np.integer) or to_label < 0:
-                raise UserError(f"to_label must be a whole number from 0, not {to_label!r}")
-            listed = list_images(images)
-            confirmed = [new_classes] if isinstance(new_classes, Label) else new_classes
-            given = read_labels(labelled, listed, self.classes, confirmed)
-            load_tensorflow()
-            from fc_tf.adapt.adapt import adapt
-            from fc_tf.adapt.learned import SHIPPED, Learned
-
-            learned = Learned.load(SHIPPED if critic is None else local_path(critic, "critic"))
-            return adapt(self, listed, given, to_label, learned)
+            return adapt(self, images, labelled, new_classes, to_label, critic)
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
         """Writes a SavedModel folder, with its reports, and beside it any `<path>.review.html`.

@@ -40,7 +40,7 @@ class World:
         noisy = shown + 0.7 * self.rng.normal(size=shown.shape)
         return np.clip(128 + 20 * noisy, 0, 255).astype(np.uint8)
 
-    def strangers(self, count):
+    def outliers(self, count):
         return self.rng.integers(0, 256, (count, SIDE, SIDE, 3), np.uint8)
 
     def accuracy(self, model, images, labels):

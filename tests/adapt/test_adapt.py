@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fc_tf
-from fc_tf.adapt import proposal
+from fc_tf.adapt import critic
 from fc_tf.cli import execute
 
 RELEASE = Path(__file__).parents[1] / "release" / "b6d6c11"
@@ -26,8 +26,21 @@ def test_it_helps_on_these_images_and_on_later_ones(world, has_exemplars):
         assert world.accuracy(adapted, images, LABELS) > 0.95
     np.testing.assert_array_equal(model.predict_proba(now), before)
     assert adapted.exemplars is model.exemplars
-    expected = adapted.report["expected_accuracy"]
-    assert 0 < expected["low"] < expected["estimate"] < expected["high"] <= 1
+    assert adapted.report["expected_accuracy"] is None
+
+
+def test_wrong_answers_become_no_surer(world):
+    """A fifth of these images look more like another class than their own."""
+    model = replace(world.model, head=world.model.head.scaled(0.5))
+    images = world.images(np.where(np.arange(80) % 5, LABELS, (LABELS + 1) % 4))
+
+    def confidence_when_wrong(one):
+        probabilities = one.predict_proba(images)
+        return probabilities.max(axis=1)[probabilities.argmax(axis=1) != LABELS].mean()
+
+    adapted = model.adapt(images)
+    assert adapted.report["adaptation"]["changed"]
+    assert confidence_when_wrong(adapted) < confidence_when_wrong(model) + 0.02
 
 
 def test_a_source_of_one_class_is_not_spread_over_all(world):
@@ -44,20 +57,21 @@ def test_order_copies_and_adapting_twice_change_nothing(world):
 
 
 def test_many_images_are_taken_in_batches(world, monkeypatch):
-    monkeypatch.setattr(proposal, "BATCH", 30)
+    monkeypatch.setattr(critic, "MAX_BATCH", 30)
     images = world.images(LABELS)
     assert world.accuracy(world.model.adapt(images), images, LABELS) > 0.95
 
 
 @pytest.mark.parametrize(
-    ("familiar", "strangers", "lean", "reason"),
-    [(7, 0, 0.95, "needs 8"), (12, 20, 0.95, "of 32 images are unf"), (80, 0, 0, "no gain")],
+    ("familiar", "outliers", "lean", "reason"),
+    [(7, 0, 0.95, "needs 8"), (12, 20, 0.95, "of 32 images are unf"), (80, 0, 0, "no answer")],
 )
-def test_the_model_may_be_left_as_it_is(world, familiar, strangers, lean, reason):
-    images = [*world.images(LABELS[:familiar], lean), *world.strangers(strangers)]
+def test_the_model_may_be_left_as_it_is(world, familiar, outliers, lean, reason, caplog):
+    images = [*world.images(LABELS[:familiar], lean), *world.outliers(outliers)]
     adapted = world.model.adapt(images)
     assert adapted.head is world.model.head
     assert reason in adapted.report["adaptation"]["outcome"]
+    assert reason not in caplog.text and adapted.report["expected_accuracy"] is None
     assert len(adapted.report["to_label"]) == min(len(images), 20)
 
 
@@ -86,8 +100,8 @@ def test_the_questions_cover_the_kinds_of_image(world):
     assert {labels[one["position"]] for one in asked} == set(range(5))
 
 
-def test_details_mark_strangers_and_not_a_new_source(world):
-    images = [*world.images(LABELS), *world.strangers(5), "missing.jpg"]
+def test_details_mark_outliers_and_not_a_new_source(world):
+    images = [*world.images(LABELS), *world.outliers(5), "missing.jpg"]
     table = world.model.predict(images, details=True)
     assert table["unfamiliar"].tolist() == [False] * 80 + [True] * 5 + [False]
     ranked = np.sort(world.model.predict_proba(images[:-1]))
@@ -105,7 +119,7 @@ def test_a_model_without_a_head_is_refused(world):
 def test_the_first_releases_models_adapt(world, name, tmp_path):
     model, images = (
         fc_tf.load(shutil.copytree(RELEASE / name, tmp_path / name)),
-        world.strangers(12),
+        world.outliers(12),
     )
     adapted = model.adapt(images, labelled=(images[:1], ["new"]))
     assert adapted.classes == sorted([*model.classes, "new"])
@@ -118,7 +132,6 @@ def test_the_commands_go_round_the_sheet_and_never_lose_it(world, tmp_path, monk
     paths = world.save(Path("new"), LABELS)
     Path("new", "broken.png").write_text("no image")
     assert execute(["adapt", "--model=model", "--images=new", "--to_label=6"]) == 0
-    assert Path("adapted/report.html").read_text().count("<b>Row ") == 6
 
     sheet = Path("adapted/to_label.csv")
     header, *rows = csv.reader(sheet.read_text().splitlines())

@@ -1,17 +1,18 @@
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from fc_tf import UserError
-from fc_tf.adapt.labels import read_labels
+from fc_tf.adapt.labels import Source, read_labels
 
 CLASSES = "apple", "kiwi", "sign 30"
 IMAGE = np.zeros((4, 4, 3), np.uint8)
 
 
 def spelled(labels, classes=CLASSES, new_classes=()):
-    given = read_labels(([IMAGE] * len(labels), labels), [], classes, new_classes)
+    given = read_labels(([IMAGE] * len(labels), labels), Source.of([IMAGE]), classes, new_classes)
     return [one.label for one in given]
 
 
@@ -27,7 +28,7 @@ def spelled(labels, classes=CLASSES, new_classes=()):
 def test_a_sheet_reads_the_same_however_it_is_saved(world, tmp_path, text):
     paths = world.save(tmp_path / "new", [0, 1, 2])
     (tmp_path / "sheet.csv").write_text(text.format(*paths), newline="")
-    given = read_labels(tmp_path / "sheet.csv", paths, CLASSES)
+    given = read_labels(tmp_path / "sheet.csv", Source.of(paths), CLASSES)
     assert [one[:2] for one in given] == [(paths[0], "kiwi"), (paths[2], "apple")]
 
 
@@ -43,20 +44,27 @@ def test_a_bad_sheet_is_refused_by_line(world, tmp_path, text, message):
     paths = world.save(tmp_path / "new", [0])
     (tmp_path / "sheet.csv").write_text(text.format(*paths))
     with pytest.raises(UserError, match=message):
-        read_labels(tmp_path / "sheet.csv", paths, CLASSES)
+        read_labels(tmp_path / "sheet.csv", Source.of(paths), CLASSES)
 
 
 def test_one_class_folder_is_enough(world, tmp_path):
     paths = world.save(tmp_path / "labelled" / "Kiwi", [1])
-    given = read_labels(tmp_path / "labelled", [], CLASSES)
+    given = read_labels(tmp_path / "labelled", Source.of(paths), CLASSES)
     assert [(Path(one.image), one.label) for one in given] == [(paths[0], "kiwi")]
 
 
-@pytest.mark.parametrize("labels", [["apples"], ["kwii"], ["?"], ["guitar", "guitar", "gutiar"]])
+@pytest.mark.parametrize("labels", [["apples"], ["kwii"], ["+"], ["guitar", "guitar", "gutiar"]])
 def test_a_near_miss_is_questioned_until_it_is_confirmed(labels):
-    with pytest.raises(UserError, match=f"--new_classes='{labels[-1][:1]}".replace("?", "")):
+    with pytest.raises(UserError, match=re.escape(f"`new_classes={labels[-1]!r}`")):
         spelled(labels)
     assert spelled(labels, new_classes=labels[-1:]) == labels
+
+
+@pytest.mark.parametrize("label", ["n/a", "N/A", "Skip", "not sure", "Unsure", "?", "??", "-"])
+def test_a_skip_is_no_class_unless_it_is_one_or_is_confirmed(label):
+    assert spelled([label]) == [None]
+    assert spelled([label], new_classes=[label]) == [label]
+    assert spelled([label], classes=[*CLASSES, label]) == [label]
 
 
 def test_new_names_and_numbers():

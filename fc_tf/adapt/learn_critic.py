@@ -1,4 +1,4 @@
-"""Trains the critic through its own steps, so that the head which they make is right."""
+"""Trains the adaptation critic through its own steps, so that the head which they make is right."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,21 +8,21 @@ import numpy as np
 import tensorflow as tf
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
+from sklearn.linear_model import Ridge
 
 from fc_tf.adapt import critic
+from fc_tf.adapt.critic import AdaptationCritic, gain_inputs
 from fc_tf.adapt.episodes import Episode
-from fc_tf.adapt.learned import Learned
-from fc_tf.adapt.outlook import Outlook, signs
 from fc_tf.model.head import Array
 from fc_tf.utils.progress import progress_bar
 
-_RATE = 0.01
+_LEARNING_RATE = 0.01
 _EPISODES_A_STEP = 4
-DECAY = 0.05
+_WEIGHT_DECAY = 0.05
 
 
 def logits_after(weights: critic.Weights, episode: Episode) -> tf.Tensor:
-    return critic.descend(weights, episode.scene).logits(episode.scores, episode.products)
+    return critic.descend(weights, episode.inputs).logits(episode.scores, episode.products)
 
 
 def meta_loss(weights: critic.Weights, episode: Episode) -> tf.Tensor:
@@ -38,7 +38,7 @@ def meta_gradient(weights: critic.Weights, episode: Episode) -> dict[str, tf.Ten
     return tape.gradient(loss, weights, unconnected_gradients="zero")
 
 
-def signature(episode: Episode) -> Episode:
+def _signature(episode: Episode) -> Episode:
     """One trace serves every number of images and classes."""
 
     def spec(array: Array) -> tf.TensorSpec:
@@ -49,10 +49,10 @@ def signature(episode: Episode) -> Episode:
 
 def meta_train(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, Array]:
     weights = {name: tf.Variable(value) for name, value in critic.initial_weights(seed).items()}
-    schedule = keras.optimizers.schedules.CosineDecay(_RATE, steps)
-    optimizer = keras.optimizers.Adam(schedule, beta_2=0.99, weight_decay=DECAY)
+    schedule = keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
+    optimizer = keras.optimizers.Adam(schedule, beta_2=0.99, weight_decay=_WEIGHT_DECAY)
 
-    @tf.function(input_signature=[signature(episodes[0])], autograph=False)
+    @tf.function(input_signature=[_signature(episodes[0])], autograph=False)
     def clipped_gradient(episode: Episode) -> list[tf.Tensor]:
         gradient = meta_gradient(weights, episode)
         return tf.clip_by_global_norm([gradient[name] for name in weights], 0.5)[0]
@@ -67,32 +67,28 @@ def meta_train(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, 
     return {name: variable.numpy() for name, variable in weights.items()}
 
 
-def learn(episodes: Sequence[Sequence[Episode]], steps: int, seed: int) -> Learned:
-    """From some data sets' episodes: the critic, and then what to expect of it."""
-    return appraised(meta_train([one for own in episodes for one in own], steps, seed), episodes)
-
-
-def appraised(weights: dict[str, Array], episodes: Sequence[Sequence[Episode]]) -> Learned:
-    groups = np.repeat(np.arange(len(episodes)), list(map(len, episodes)))
-    pooled = [one for own in episodes for one in own]
+def learn(episodes: Sequence[Episode], steps: int, seed: int) -> AdaptationCritic:
+    """The critic's weights, then its temperature, and then when it gains."""
+    weights = meta_train(episodes, steps, seed)
     run = tf.function(
-        partial(logits_after, weights), input_signature=[signature(pooled[0])], autograph=False
+        partial(logits_after, weights), input_signature=[_signature(episodes[0])], autograph=False
     )
-    judged = [(episode, run(episode).numpy()) for episode in pooled]
+    judged = [(episode, run(episode).numpy()) for episode in episodes]
 
-    def surprise(factor: float) -> float:
+    def cross_entropy(factor: float) -> float:
         losses = (-np.sum(e.truth * log_softmax(factor * z, 1)) / e.truth.sum() for e, z in judged)
         return sum(losses)
 
-    temperature = float(minimize_scalar(surprise, bounds=(0.05, 2), options={"xatol": 0.01}).x)
-    rows = []
+    best = minimize_scalar(cross_entropy, bounds=(0.05, 2), options={"xatol": 0.01})
+    seen, gains = [], []
     for episode, logits in judged:
-        own = slice(len(episode.scene.scores))
+        own = slice(len(episode.inputs.scores))
         truth = episode.truth[own]
         before, after = (
             truth[np.arange(len(truth)), z[own].argmax(axis=1)].sum() / truth.sum()
             for z in (episode.scores, logits)
         )
-        rows.append((signs(episode.scene, temperature * logits[own]), before, after, truth.sum()))
-    seen, before, after, counts = map(np.array, zip(*rows, strict=True))
-    return Learned(weights, temperature, Outlook.fit(seen, before, after, counts, groups))
+        seen.append(gain_inputs(episode.inputs, best.x * logits[own]))
+        gains.append(after - before)
+    gain = Ridge(fit_intercept=False).fit(seen, gains).coef_
+    return AdaptationCritic(weights, float(best.x), gain)

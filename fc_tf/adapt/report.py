@@ -1,8 +1,9 @@
-"""An adapted model's report, in words and as one page with its pictures inside it."""
+"""An adapted model's report, in words, as a page of figures, and as one with the pictures."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,8 @@ from fc_tf.model.model import Model
 from fc_tf.utils import pages
 from fc_tf.utils.text import counted, some
 
-_PICTURES = 16
-_MAX_ASKED = 200
-_MAX_CLASSES = 30
+_MAX_PICTURES, _MAX_QUERIES, _MAX_CLASSES = 16, 200, 30
+"""On the page: in a gallery, in that of the images to label, and in the table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,25 +26,31 @@ class Shown:
     before: Array
     after: Array
     unfamiliarity: Array
-    asked: Array
+    queries: Array
 
 
 def summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Headings with their texts."""
     facts = report["adaptation"]
     yield "Outcome", facts["outcome"]
-    if expected := report["expected_accuracy"]:
-        text = "accuracy of {low:.0%} to {high:.0%}, most likely {estimate:.0%}"
-        yield "Expected on these images", text.format(**expected)
     if facts["changed"]:
         yield "Changed answers", f"{facts['changed_answers']} of {facts['images']}"
     if facts["new_classes"]:
         yield "New classes", some(map(str, facts["new_classes"]))
+    if facts["remembered"]:
+        yield "Labels so far", f"{facts['remembered']:,}"
+    if facts["contradicted"]:
+        count = counted(facts["contradicted"], "label")
+        yield "Not learned", f"{count}, at odds with the labels of images that look alike"
+    if facts["skipped"]:
+        yield "Skipped", f"{counted(facts['skipped'])}, not asked about again"
     if facts["unfamiliar"]:
         yield "Unfamiliar", f"{counted(facts['unfamiliar'])}, left out"
 
 
-def render(model: Model, shown: Shown) -> str:
+def with_pages(model: Model, shown: Shown) -> Model:
+    """Only `review` has pictures and file names, since `page` is stored with the model."""
+
     def gallery(rows: Array) -> list[dict[str, Any]]:
         images = [shown.images[row] for row in rows]
         return [
@@ -61,13 +67,17 @@ def render(model: Model, shown: Shown) -> str:
 
     before, after = Counter(shown.before), Counter(shown.after)
     commonest = sorted(name for name, _ in (before + after).most_common(_MAX_CLASSES))
-    strangest = np.argsort(-shown.unfamiliarity)[:_PICTURES]
-    return pages.render(
+    least_familiar = np.argsort(-shown.unfamiliarity)[:_MAX_PICTURES]
+    render = partial(
+        pages.render,
         Path(__file__).with_name("report.html.j2"),
         report=model.report,
         summary=list(summary(model.report)),
-        asked=gallery(shown.asked[:_MAX_ASKED]),
-        changed=gallery(np.flatnonzero(shown.before != shown.after)[:_PICTURES]),
-        unfamiliar=gallery(strangest[shown.unfamiliarity[strangest] > THRESHOLD]),
         counts=[(name, before[name], after[name]) for name in commonest],
     )
+    review = render(
+        asked=gallery(shown.queries[:_MAX_QUERIES]),
+        changed=gallery(np.flatnonzero(shown.before != shown.after)[:_MAX_PICTURES]),
+        unfamiliar=gallery(least_familiar[shown.unfamiliarity[least_familiar] > THRESHOLD]),
+    )
+    return replace(model, page=render(asked=[], changed=[], unfamiliar=[]), review=review)
