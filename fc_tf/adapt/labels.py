@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fc_tf.data.classes import name_key
+from fc_tf.data.dataset import read
 from fc_tf.data.images.decoder import ImageInput
-from fc_tf.data.labelled import read_classes
 from fc_tf.data.readers.arrays import list_images, list_names
 from fc_tf.data.readers.locator import Locator
 from fc_tf.data.readers.tables import read_table
@@ -95,7 +95,10 @@ def _files(images: Sequence[ImageInput]) -> list[str]:
 
 def _from_path(path: Path, source: Source) -> list[Given]:
     if path.is_dir():
-        return [Given(row.image, row.label, str(row.image)) for row in read_classes(str(path)).rows]
+        dataset = read(images=path)
+        for warning in dataset.warnings:
+            log.warning("%s", warning)
+        return [Given(Path(row.image), row.label, str(row.image)) for row in dataset]
     if not path.is_file():
         raise UserError(f"`labelled={path}` does not exist")
     given = list(_from_sheet(path, source))
