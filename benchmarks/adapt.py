@@ -25,12 +25,11 @@ from benchmarks import adapt_rivals, adapt_weights
 from benchmarks.folds import Fold, Remembering, fitted, folds
 from fc_tf.adapt.annotations import classifier_of
 from fc_tf.adapt.critic import AdaptationCritic
-from fc_tf.adapt.episodes import MIXES, Episode, Task, draw_mix, draw_tasks
+from fc_tf.adapt.episodes import MIXES, Episode, FeatureSet, Task, draw_mix, draw_tasks
 from fc_tf.adapt.learn_critic import learn
-from fc_tf.fitting.learn_critic import collect
-from fc_tf.fitting.sample import read_files
-from fc_tf.fitting.settings import FitSettings
+from fc_tf.data.dataset import read
 from fc_tf.model.exemplars import UNLABELLED
+from fc_tf.model.load import ModelSettings, auto_model
 from fc_tf.model.model import Model
 from fc_tf.utils.atomic import replacing
 from fc_tf.utils.files import write_json
@@ -56,10 +55,10 @@ def simulated(folder: Path, options: argparse.Namespace) -> tuple[list[Episode],
     """A set's episodes, as `learn_critic` draws them, and each rival setting's mean accuracy."""
 
     def make() -> tuple[list[Episode], pd.Series]:
-        settings = FitSettings(data_dir=str(folder), cache_dir=str(options.work / "cache"))
-        collection = collect(read_files(settings).rows, settings, None)
+        model = auto_model("default", ModelSettings(cache_dir=str(options.work / "cache")))
+        data = FeatureSet.of(read(folder).partition().dataset, model)
         episodes, trials, unlabelled = [], [], 0
-        for task in draw_tasks(collection, options.shifts, seed=0):
+        for task in draw_tasks(data, options.shifts, seed=0):
             episodes.append(Episode.of(task))
             unlabelled += (is_unlabelled := all(task.given == UNLABELLED))
             if is_unlabelled and unlabelled % _TUNING_STRIDE == 0:

@@ -74,6 +74,7 @@ def stored_preprocess(content: Mapping[str, Any]) -> Preprocess:
 
 _RAN_IN_FLOAT32 = "", "lenet", "resnet18", "resnet50", "alexnet", "dinov2_small"
 """Format 1 stored no engine, and chose this one for these backbones."""
+_ADAPTED_RANGE = re.compile(r'<p class="headline">Expect .*?</p>|<tr><th>Expected on .*?</tr>')
 _ABSOLUTE_FOLDER = re.compile(r"(?<![\w.:/>-])/(?:[^\s/]+/)+")
 
 
@@ -86,6 +87,8 @@ def model_card(folder: Path, card: Mapping[str, Any]) -> tuple[dict[str, Any], A
     size, blocks = int(card["image_size"]), card.get("blocks", [])
     upgraded = {"version": "0.1.0", "labels": card["classes"], "engine": "auto"}
     upgraded |= {"domains": [], "scores": {}, "lineage": [], **card}
+    if upgraded["lineage"] and upgraded["lineage"][-1].startswith("adapt:"):
+        upgraded["scores"] = {}  # They were `adapt`'s range of accuracy, which did not hold.
     stored = card.get("preprocess")
     preprocess = stored_preprocess(stored) if stored else first_release_preprocess(size)
     upgraded["preprocess"] = preprocess.to_json()
@@ -109,6 +112,8 @@ def model_card(folder: Path, card: Mapping[str, Any]) -> tuple[dict[str, Any], A
 
 def model_reports(report: Mapping[str, Any], page: str) -> tuple[dict[str, Any], str, str]:
     """They held the user's paths and pictures. Returns the report, the page and the review page."""
+    if "adaptation" in report:  # Its range of accuracy did not hold.
+        report, page = {**report, "expected_accuracy": None}, _ADAPTED_RANGE.sub("", page)
     listed = [*report.get("to_label", ()), *report.get("likely_wrong_labels", ())]
     paths = [one.get("path") or one.get("image") or "" for one in listed]
     folders = [os.path.dirname(path) for path in paths if os.path.isabs(path)]

@@ -1,16 +1,18 @@
 """The critic's training episodes: a head is fitted to some domains, and meets another."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fc_tf.adapt.classifier import Classifier
 from fc_tf.adapt.inputs import Batch, CriticInputs
+from fc_tf.data.dataset import Dataset
 from fc_tf.model.exemplars import UNLABELLED, Exemplars, evenly
 from fc_tf.model.head import Array, in_blocks, side_by_side
 from fc_tf.model.head_fitting import HeadSettings, fit_head
+from fc_tf.model.model import Model
 from fc_tf.utils.progress import progress_bar
 
 MIXES = ("whole", "skewed", "few_classes", "16_images")
@@ -18,6 +20,7 @@ OUT_OF_DISTRIBUTION = -1
 """The class of an image that shows none of the classifier's."""
 
 _HEADS = HeadSettings("ridge", penalty=1.0), HeadSettings("logistic", iterations=30)
+_MAX_SET_IMAGES = 4000
 _MAX_CLASSES, _MAX_SOURCE_IMAGES, _MAX_IMAGES, _MAX_LATER = 32, 320, 256, 64
 """In one episode, so that a step of meta-training takes a fraction of a second."""
 
@@ -30,6 +33,21 @@ class FeatureSet:
     widths: tuple[int, ...]
     labels: Array
     domains: Array
+
+    @classmethod
+    def of(cls, dataset: Dataset, model: Model) -> "FeatureSet":
+        """Of an even sample of its readable images."""
+        labels, domains = (
+            np.unique(column, return_inverse=True)[1]
+            for column in (dataset.labels, dataset.domains)
+        )
+        some = evenly(labels, domains, _MAX_SET_IMAGES)
+        images = dataset.take(some).images
+        if model.head is None:  # One that was fitted keeps the pixels that it learned from.
+            model = replace(model, preprocess=model.preprocess.fitted_to(images, domains[some]))
+        embedded = model.embedded(images)
+        kept = some[embedded.readable]
+        return cls(embedded.features[embedded.readable], model.widths, labels[kept], domains[kept])
 
 
 @dataclass(frozen=True, eq=False)

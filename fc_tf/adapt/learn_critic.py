@@ -1,6 +1,6 @@
 """Trains the adaptation critic through its own steps, so that the head which they make is right."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import keras
@@ -12,13 +12,32 @@ from sklearn.linear_model import Ridge
 
 from fc_tf.adapt import critic
 from fc_tf.adapt.critic import AdaptationCritic, gain_inputs
-from fc_tf.adapt.episodes import Episode
+from fc_tf.adapt.episodes import Episode, FeatureSet, draw_tasks
+from fc_tf.data.dataset import Dataset
 from fc_tf.model.head import Array
+from fc_tf.model.model import Model
+from fc_tf.utils.errors import UserError
 from fc_tf.utils.progress import progress_bar
 
 _LEARNING_RATE = 0.01
 _EPISODES_A_STEP = 4
 _WEIGHT_DECAY = 0.05
+
+
+def learn_critic(
+    datasets: Mapping[str, Dataset], model: Model, shifts: int, steps: int, seed: int
+) -> AdaptationCritic:
+    """On `shifts` simulated shifts of each named data set, under the features of `model`."""
+    episodes: list[Episode] = []
+    for name, dataset in datasets.items():
+        data = FeatureSet.of(dataset, model)
+        own = list(map(Episode.of, draw_tasks(data, shifts, seed))) if len(data.labels) else []
+        if not own:
+            raise UserError(
+                f"{name} has too few images: a domain needs 8 of classes that others have"
+            )
+        episodes += own
+    return learn(episodes, steps, seed)
 
 
 def logits_after(weights: critic.Weights, episode: Episode) -> tf.Tensor:

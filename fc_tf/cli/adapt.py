@@ -6,13 +6,14 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from fc_tf.cli.options import ModelOptions, in_columns
+from fc_tf.cli.options import ModelOptions
 from fc_tf.cli.terminal import say
 from fc_tf.model import storage
 from fc_tf.model.load import find_model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.outputs import TO_LABEL, Output
 from fc_tf.utils.settings import Settings, setting
+from fc_tf.utils.text import table
 
 RUN_GROUPS = ()
 
@@ -51,7 +52,7 @@ def run(options: Options, settings: Settings) -> None:
     from fc_tf.adapt.report import summary
 
     report = adapted.report
-    say(in_columns([*summary(report), ("Report", os.path.join(options.out, "report.html"))]))
+    say(table([*summary(report), ("Report", f"{os.path.normpath(options.out)}{storage.REVIEW}")]))
     say(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")
     if report["to_label"]:
         sheet = os.path.join(options.out, TO_LABEL)

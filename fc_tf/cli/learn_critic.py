@@ -1,18 +1,20 @@
 """Meta-train an adaptation critic, on shifts between the domains of labelled data sets."""
 
+import logging
 import os
 import shlex
 from dataclasses import dataclass, replace
 
 from fc_tf.cli.options import ModelOptions
 from fc_tf.cli.terminal import say
-from fc_tf.fitting.fit import find_base
-from fc_tf.fitting.sample import read_files
-from fc_tf.fitting.settings import AUTO, MODELS, FitSettings
+from fc_tf.data.dataset import read
+from fc_tf.model.load import AUTO, MODELS, auto_model, find_model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import load_tensorflow
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.settings import Settings, setting
+
+log = logging.getLogger(__name__)
 
 RUN_GROUPS = ()
 
@@ -30,24 +32,23 @@ class Options(ModelOptions):
 def run(options: Options, settings: Settings) -> None:
     if not options.data_dirs:
         raise UserError("--data_dirs is missing; name folders of <domain>/<class>/<image>")
-    names = "model", "image_size", "weights", "engine", "cache_dir"
-    fitting = FitSettings(**{name: getattr(options, name) for name in names})
-    base = find_base(fitting)
+    if options.model == AUTO and options.image_size:
+        raise UserError(f"--model={AUTO} has its own image sizes; leave out --image_size")
+    model = auto_model("default", options) if options.model == AUTO else find_model(options)
     out = Output.file(options.out, options.overwrite, [*options.data_dirs, *options.files])
-    rows = {path: read_files(replace(fitting, data_dir=path)).rows for path in options.data_dirs}
+    datasets = {}
+    for path in options.data_dirs:
+        partition = read(path).partition()
+        datasets[path] = partition.dataset
+        for warning in partition.warnings:
+            log.warning("%s", warning)
     load_tensorflow()
-    from fc_tf.adapt.learn_critic import learn
-    from fc_tf.fitting.learn_critic import collect, simulate
+    from fc_tf.adapt.learn_critic import learn_critic
 
-    episodes = [
-        episode
-        for path, own in rows.items()
-        for episode in simulate(path, collect(own, fitting, base), options.shifts, options.seed)
-    ]
-    learned = replace(learn(episodes, options.steps, options.seed), command=_command(options))
+    critic = learn_critic(datasets, model, options.shifts, options.steps, options.seed)
     with out.writing() as scratch:
-        learned.save(scratch)
-    say(f"Wrote {options.out}, from {len(episodes)} episodes.")
+        replace(critic, command=_command(options)).save(scratch)
+    say(f"Wrote {options.out}.")
     say(f"Next: fc-tf adapt --critic={shlex.quote(options.out)} --model=MODEL --images=FOLDER")
 
 
