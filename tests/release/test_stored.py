@@ -8,31 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from release.helpers import assert_holds, holds, read, report_anew, run
 from release.make_fixtures import FINISHED, SEARCH, STOPPED, STUDY
 
 import fc_tf
-from fc_tf.cli import execute
-
-
-def run(command):
-    assert execute(command.split()) == 0
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
-
-
-def assert_holds(new, old):
-    """Every old value is still there; later releases may add more."""
-    if isinstance(old, dict):
-        for key, value in old.items():
-            assert_holds(new[key], value)
-    elif isinstance(old, list):
-        assert len(new) == len(old)
-        for pair in zip(new, old, strict=True):
-            assert_holds(*pair)
-    else:
-        assert new == (pytest.approx(old) if isinstance(old, float) else old)
 
 
 @pytest.mark.parametrize("model", ["finished", "classifier"])
@@ -81,11 +60,13 @@ def test_a_learned_loss_has_the_value_it_had(answers):
 
 
 def test_a_study_reports_what_it_did_and_can_be_extended():
-    old = read("study/report.json")
-    # The release forecast, from two seeds, how many would tell.
-    old["methods"]["coral"] |= {"verdict": "cannot tell", "seeds_needed": None}
-    run("report --study_dir=study")
-    assert_holds(read("study/report.json")["methods"], old["methods"])
+    old, table = read("study/report.json")["methods"], Path("study/report.csv").read_text()
+    new = report_anew("study")["methods"]
+    assert Path("study/report.csv").read_text() == table
+    changed = {(m, key) for m in old for key in old[m] if not holds(new[m][key], old[m][key])}
+    # All that differs is that the release forecast, from two seeds, how many would tell.
+    assert changed == {("coral", "verdict"), ("coral", "seeds_needed")}
+    assert old["coral"]["verdict"] == f"{new['coral']['verdict']}; about 61 seeds would"
     run(f"{STUDY} --methods=agg --seeds=2")
     run("report --study_dir=study")
     assert read("study/report.json")["methods"]["agg"]["runs"] == 3
