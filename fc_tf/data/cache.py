@@ -27,7 +27,7 @@ from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.progress import progress_bar
 
-FORMAT = 3
+FORMAT = 4
 """Part of every key, so raise it when decoding or resizing changes."""
 
 
