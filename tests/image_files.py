@@ -5,6 +5,8 @@ import struct
 import zlib
 
 import numpy as np
+import pydicom
+import tifffile
 from PIL import Image
 
 GREY, COLOUR, PALETTE, GREY_ALPHA, COLOUR_ALPHA = 0, 2, 3, 4, 6
@@ -41,6 +43,20 @@ def png(samples, bits, kind, size=None, **chunks):
         body = name.encode() + data
         file += struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
     return file
+
+
+def tiff(samples, **options):
+    tifffile.imwrite(file := io.BytesIO(), samples, **options)
+    return file.getvalue()
+
+
+def dicom(samples, kind="MONOCHROME2", **tags):
+    record = pydicom.Dataset()
+    record.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    record.set_pixel_data(samples, kind, 12)
+    record.update(tags)
+    record.save_as(file := io.BytesIO(), enforce_file_format=True)
+    return file.getvalue()
 
 
 def exif(orientation, order="<", number="H"):

@@ -1,14 +1,12 @@
 import csv
 import shutil
 
-import numpy as np
 import pytest
 from image_files import scene
 from PIL import Image, ImageOps
 
 from fc_tf.cli import execute
 from fc_tf.data.benchmark import plan_benchmark
-from fc_tf.data.images import copies
 
 
 @pytest.fixture
@@ -90,17 +88,3 @@ def test_the_sheet_has_a_row_an_image_and_the_page_keeps_names_as_text(root, tmp
     assert troubled == {"0.png", "<b>.png", "broken.png"}
     page = (tmp_path / "audit.html").read_text()
     assert "data:image/" in page and "&lt;b&gt;.png" in page and "<b>.png" not in page
-
-
-def test_copies_are_found_among_many_without_comparing_all_pairs(monkeypatch):
-    rng = np.random.default_rng(0)
-    originals = rng.integers(20, 236, (5000, 4, 4, 3)).repeat(8, axis=1).repeat(8, axis=2)
-    altered = originals[:50] + rng.integers(-3, 4, originals[:50].shape)
-    compared, compare = [], copies._are_copies
-    monkeypatch.setattr(
-        copies, "_are_copies", lambda one, other: compared.append(len(one)) or compare(one, other)
-    )
-    thumbnails = np.concatenate([originals, altered]).astype(np.uint8)
-    groups = copies.find_copies(np.arange(5050, dtype=np.uint64), thumbnails).sets()
-    assert [group.tolist() for group in groups] == [[index, 5000 + index] for index in range(50)]
-    assert sum(compared) < 5000

@@ -118,7 +118,7 @@ def _near_copies(thumbnails: Pixels, rows: Positions) -> list[Copy]:
         own_share = np.where(has_crowd, _misfit(_grey(lookalikes), _grey(others), still), 1) ** 2
         has_moved = np.linalg.norm(poses - still, axis=(1, 2)) > _MIN_MOVE
         change, crowd_change = _change(ones, others), _change(lookalikes, others)
-        stands_out = ~has_crowd | (4 * change < crowd_change)
+        stands_out = ~has_crowd | (4 * change + _MAX_RESIZED_CHANGE < crowd_change)
         is_resized = ~has_moved & (change < _MAX_RESIZED_CHANGE) & stands_out
         is_altered = has_moved & (misfit < _MAX_ALTERED_MISFIT * own_share)
         kinds = np.select([is_resized, is_altered], ["resized", "altered"], "")

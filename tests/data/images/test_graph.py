@@ -93,6 +93,22 @@ def test_pngs_of_16_bits(preprocess):
     assert_as_the_commands([*grey, png(thermal, 16, COLOUR), with_alpha], preprocess)
 
 
+def test_a_png_of_another_depth_leaves_the_window_alike():
+    files = [png(WIDE[..., 0] * gain, 16, GREY) for gain in (1, 8, 16, 24, 64, 257)]
+    assert_as_the_commands(files, Preprocess(24, window=Window(0, 4080, min_peak=1000)))
+
+
+@pytest.mark.parametrize("bands", [(4,), (3, 2, 1)])
+def test_bands_are_chosen_alike(bands):
+    chosen, rgba = Preprocess(24, bands=bands), np.dstack([WIDE, scene(1)[..., 0]])
+    files = [png(rgba, 8, COLOUR_ALPHA), png(rgba * 16, 16, COLOUR_ALPHA)]
+    assert_as_the_commands([*files, png(rgba[..., 2:] * 257, 16, GREY_ALPHA)], chosen)
+    if 4 in bands:
+        assert traced(chosen)([JPEG])[1].numpy().tolist() == [b"unreadable"]
+    else:
+        assert_as_the_commands([JPEG, png(RGB[..., 0], 8, GREY)], chosen)
+
+
 @pytest.mark.parametrize(("width", "height"), [(2400, 1700), (25_000, 170)])
 def test_a_large_jpeg_is_reduced_alike(width, height):
     noise = np.random.default_rng(0).integers(0, 64, (height, width, 1), np.uint8)

@@ -5,10 +5,8 @@ import sys
 
 import numpy as np
 import pillow_heif
-import pydicom
 import pytest
-import tifffile
-from image_files import COLOUR, GREY, claiming, encode, exif, png, scene
+from image_files import COLOUR, GREY, claiming, dicom, encode, exif, png, scene, tiff
 from imagecodecs import cms_profile
 from PIL import Image
 
@@ -25,19 +23,6 @@ def decoded(content):
     return decode(io.BytesIO(content)).astype(int)
 
 
-def tiff(samples, **options):
-    tifffile.imwrite(file := io.BytesIO(), samples, **options)
-    return file.getvalue()
-
-
-def dicom(samples, kind="MONOCHROME2"):
-    record = pydicom.Dataset()
-    record.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    record.set_pixel_data(samples.astype(np.uint16), kind, 12)
-    record.save_as(file := io.BytesIO(), enforce_file_format=True)
-    return file.getvalue()
-
-
 DEEP = {
     "10 bits in 16": (png(4 * GREYS, 16, GREY), GREYS),
     "12 bits in 16, in colour": (png(16 * COLOURED, 16, COLOUR), COLOURED),
@@ -46,8 +31,8 @@ DEEP = {
     "signed": (tiff(np.int16(8 * GREYS - 1000)), GREYS),
     "floats to 1": (tiff(np.float32(COLOURED / 255), photometric="rgb"), COLOURED),
     "floats in kelvin": (tiff(np.float32(280 + GREYS / 10)), GREYS),
-    "DICOM": (dicom(4 * GREYS), GREYS),
-    "inverted DICOM": (dicom(4095 - 4 * GREYS, "MONOCHROME1"), GREYS),
+    "DICOM": (dicom(np.uint16(4 * GREYS)), GREYS),
+    "inverted DICOM": (dicom(np.uint16(4095 - 4 * GREYS), "MONOCHROME1"), GREYS),
 }
 
 
