@@ -171,7 +171,7 @@ def _source(inventory: Inventory, name: str, settled: dict[int, bool]) -> Source
         )
     val = None if "val" in training else _split(inventory, name, own.in_splits("val"), classes)
     if not val:
-        train, val = hold_out(train, config.val_fraction, config.seed, settled)
+        train, val = _hold_out(name, train, config.val_fraction, config.seed, settled)
     train = subsample(train, config.images_per_domain, config.seed)
     return Source(name, classes, train, val or None, _fingerprint(inventory, name))
 
@@ -182,7 +182,7 @@ def _target(inventory: Inventory, name: str) -> Target:
     parts = (_split(inventory, name, own.in_splits(split), classes) for split in EVERY_SPLIT)
     probe_train, *held = filter(None, parts)
     if not held:
-        probe_train, *held = hold_out(probe_train, PROBE_TEST_FRACTION, config.seed)
+        probe_train, *held = _hold_out(name, probe_train, PROBE_TEST_FRACTION, config.seed, {})
     test = _split(inventory, name, inventory.partition.targets[name], classes)
     unseen = None
     if listing := own.listings[name].unseen:
@@ -191,6 +191,16 @@ def _target(inventory: Inventory, name: str) -> Target:
         unseen = _split(decoded, listing.name, decoded.readable, classes)
     known, fingerprint = inventory.has_known_classes(name), _fingerprint(inventory, name)
     return Target(name, classes, test, probe_train, held[-1], known, unseen, fingerprint)
+
+
+def _hold_out(
+    name: str, split: Split, fraction: float, seed: int, settled: dict[int, bool]
+) -> tuple[Split, Split]:
+    kept, held = hold_out(split, fraction, seed, settled)
+    if not held and hold_out(replace(split, groups=None), fraction, seed)[1]:
+        advice = "`split_by=image` parts them, which flatters the scores"
+        logger.warning("%s has too few groups of images to hold any out; %s", name, advice)
+    return kept, held
 
 
 def _split(inventory: Inventory, name: str, rows: Dataset, classes: Sequence[str]) -> Split:

@@ -1,4 +1,5 @@
 import csv
+import re
 
 import pytest
 from image_files import scene
@@ -72,3 +73,11 @@ def test_a_group_across_the_users_own_splits_is_named(patients, configure, tmp_p
     rows = csv.DictReader((tmp_path / "audit.csv").read_text("utf-8-sig").splitlines())
     (row,) = (row for row in rows if row["split"] == "test")
     assert row["group"] == "q1" and "its group is in both train and test" in row["problem"]
+
+
+def test_a_domain_of_one_group_a_class_is_not_divided_and_says_so(patients, configure, log):
+    file = patients()
+    file.write_text(re.sub(r",(.),c,q\d+", r",\1,c,only-\1", file.read_text()))
+    (target,) = plan_benchmark(configure(file, target="c")).load().targets
+    assert (len(target.probe_train), len(target.probe_test)) == (36, 0)
+    assert "c has too few groups" in log.text

@@ -126,8 +126,8 @@ class Inventory:
         yield self.listed.layout
         if self.groups is not None and (joined := np.sum(np.bincount(self.groups) > 1)):
             column = self.listed.group_column
-            ties = f"share a {column} or are near copies" if column else "are near copies"
-            yield f"drawn splits keep together images that {ties}: {counted(joined, 'group')}"
+            ties = f"share a {column} or look nearly alike" if column else "look nearly alike"
+            yield f"any drawn split keeps together images that {ties}: {counted(joined, 'group')}"
         if self.model_classes is not None:
             return
         yield choose_heads(self.listed)[1]
@@ -160,8 +160,10 @@ class Inventory:
         for name, scored in self.partition.targets.items():
             unknown = Counter(label for label in scored.labels if label not in known)
             if unknown and self.is_shared and self.has_known_classes(name):
-                count, names = counted(unknown.total()), some(sorted(unknown))
-                yield f"{count} of {name} left out of its accuracy: no source has {names}"
+                yield (
+                    f"{counted(unknown.total())} of {name} left out of its accuracy by train, and "
+                    f"counted wrong by fit and evaluate: no source has {some(sorted(unknown))}"
+                )
 
 
 def choose_heads(dataset: Dataset) -> tuple[bool, str]:
