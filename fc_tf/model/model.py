@@ -97,7 +97,8 @@ class Model:
             progress: Whether to show a progress bar.
         """
         with isolated_state(progress):
-            features = [chunk.features for chunk in self.chunks(list_images(images))]
+            listed = list_images(images, allow_empty=True)
+            features = [chunk.features for chunk in self.chunks(listed)]
             return np.concatenate([self._no_features, *features])
 
     def tokens(
@@ -134,7 +135,8 @@ class Model:
         """
         with isolated_state(progress):
             head = self.require_head()
-            return np.concatenate(list(map(head.probabilities, self._served(list_images(images)))))
+            listed = list_images(images, allow_empty=True)
+            return np.concatenate(list(map(head.probabilities, self._served(listed))))
 
     def predict(
         self, images: Images, *, details: bool = False, progress: bool = True
@@ -151,7 +153,7 @@ class Model:
 
         with isolated_state(progress):
             self.require_head()
-            listed = list_images(images)
+            listed = list_images(images, allow_empty=True)
             tables = [self._columns(features, details) for features in self._served(listed)]
         table = pd.concat(tables, ignore_index=True)
         if not table["label"].hasnans:  # Else pandas would turn whole numbers into floats.

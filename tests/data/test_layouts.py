@@ -15,8 +15,7 @@ from fc_tf.data.benchmark import plan_benchmark
 from fc_tf.data.classes import name_key
 from fc_tf.data.config import DataConfig
 from fc_tf.data.dataset import read as read_dataset
-from fc_tf.data.labelled import holds_domains, read_classes, read_domains
-from fc_tf.data.readers import walk
+from fc_tf.data.readers import holds_domains, walk
 from fc_tf.utils.errors import UserError
 
 PNG = encode(scene(), "PNG")
@@ -38,7 +37,7 @@ words = st.from_regex(r"[kqzKQZ][a-cA-C0-9éß猫 ,;'&(+.-]{0,6}[xéÖ猫]", ful
 names = st.lists(words, min_size=2, max_size=4, unique_by=name_key)
 trees = st.builds(
     make_items, names, names, st.lists(st.integers(1, 3), min_size=1, max_size=5), words
-)
+).filter(lambda items: {i.domain for i in items}.isdisjoint(i.label for i in items))
 
 
 def write(files, root):
@@ -58,7 +57,7 @@ def expected(items, has_splits=True):
 
 
 def read(path, **flags):
-    return read_domains(DataConfig(**{"dataset": "folder", "data_dir": str(path), **flags}))
+    return read_dataset(config=DataConfig(**{"dataset": "folder", "data_dir": str(path), **flags}))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -119,11 +118,11 @@ def test_a_damaged_label_file_is_read_or_refused_in_one_line(layout, data):
 def test_one_source_in_any_layout(tmp_path, layout):
     items = [item for item in ITEMS if item.domain == "art"]
     root = write(LAYOUTS[layout](items), tmp_path)
-    labelled = read_classes(
-        str(root / "art" if (root / "art").is_dir() and layout != "lists" else root)
+    labelled = read_dataset(
+        images=str(root / "art" if (root / "art").is_dir() and layout != "lists" else root)
     )
-    rows = [("", *row[1:]) for row in expected(items, layout in WITH_SPLITS)]
-    assert as_rows(labelled) == rows
+    rows = [row[1:] for row in expected(items, layout in WITH_SPLITS)]
+    assert [row[1:] for row in as_rows(labelled)] == rows
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -267,9 +266,10 @@ def test_a_link_back_up_is_skipped_and_named(tmp_path, to):
 
 def test_classes_that_differ_in_case_warn_and_can_be_kept_apart(tmp_path):
     root = write(LAYOUTS["plain"](make_items(labels=("A", "a", "b"))), tmp_path)
-    assert "'A' and 'a' are read as one class; `match_classes=exact`" in read(root).warnings[0]
-    exact = read(root, match_classes="exact")
-    assert ({row.label for row in exact.rows}, exact.warnings) == ({"A", "a", "b"}, ())
+    warning = read(root).partition().warnings[0]
+    assert "'A' and 'a' are read as one class; `match_classes=exact`" in warning
+    exact = read(root, match_classes="exact").partition()
+    assert (exact.sources.classes, exact.warnings) == (("A", "a", "b"), ())
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,6 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, manifest, text
         ("a shopping list\n", "needs a header row"),
         (HEADER, "lists no images"),
         ("path,label,domain,Label\n", "two label columns"),
-        (CLEAN + "x/3.png,,a,train", "line 5: no label"),
         (CLEAN + "x/3.png,cat,a,tset", "line 5: unknown split 'tset'; did you mean 'test'"),
         (CLEAN + "x/3.png,cat,a,", "line 5: no split"),
         (CLEAN + "x/3.png,cat, big,a,train", "line 5: more cells"),

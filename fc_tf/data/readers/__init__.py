@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fc_tf.data.config import DataConfig
-from fc_tf.data.readers import benchmarks, folder, rotated_mnist, tfds
+from fc_tf.data.readers import benchmarks, folder, tfds
 from fc_tf.data.readers.domain import Domain, Domains
 from fc_tf.data.readers.folder import holds_domains
 from fc_tf.utils.errors import UserError
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["find_domains", "holds_domains"]
 
 _READERS: dict[str, Callable[[DataConfig], Domains]] = {
-    "rotated_mnist": rotated_mnist.find,
+    "rotated_mnist": benchmarks.find_rotated_mnist,
     "folder": folder.find,
     "manifest": folder.find_in_file,
     "tfds": tfds.find,
@@ -55,6 +55,8 @@ def find_domains(
 def _listed(read: Callable[[], Domain], config: DataConfig) -> Domain:
     """With the names of `class_names`, and none that a model or report could not store."""
     domain = read()
+    if domain.refusal:
+        raise domain.refusal
     if config.class_names:
         _name_classes(domain, Path(config.class_names).expanduser())
     for name in (domain.name, *{row.label for row in domain.rows}):
@@ -75,7 +77,7 @@ def _name_classes(domain: Domain, file: Path) -> None:
             f"`class_names={file}` has {len(names)} names, and {domain.name} has a class {last}; "
             "give one for each number from 0"
         )
-    domain.rename_classes(lambda label: names[int(label)])
+    domain.rows = [row._replace(label=names[int(row.label)]) for row in domain.rows]
     domain.notes = [note for note in domain.notes if not note.endswith(tfds.ONLY_NUMBERED)]
 
 

@@ -12,30 +12,33 @@ from fc_tf.data.images.decoder import ImageInput
 from fc_tf.data.readers.walk import find_images
 from fc_tf.utils.errors import UserError
 
-Images = str | os.PathLike[str] | Image.Image | Iterable[Any]
-"""A path, one uint8 array [N, height, width, 3], or any sequence of paths, images and arrays."""
+Images = str | os.PathLike[str] | Image.Image | bytes | Iterable[Any]
+"""A path, a uint8 array [N, height, width, 3], or a sequence of paths, bytes, images, arrays."""
 
 _CHANNELS = (1, 3, 4)
+_ONE_IMAGE = (Image.Image, bytes, bytearray, memoryview)
 
 
-def list_images(images: Images, argument: str = "images") -> list[ImageInput]:
+def list_images(
+    images: Images, argument: str = "images", allow_empty: bool = False
+) -> list[ImageInput]:
     """The images in the order given; those under a folder, sorted."""
     if isinstance(images, str | os.PathLike):
         found = find_images(Path(images).expanduser())
         if not found:
             raise UserError(f"{argument}: {images} holds no images")
         return list(found)
-    if isinstance(images, Image.Image):
-        return [images]
+    if isinstance(images, _ONE_IMAGE):
+        return [_checked(images, argument)]
     if hasattr(images, "__array__"):
         images = _unstacked(np.asarray(images), argument)
-    if not isinstance(images, Iterable) or isinstance(images, bytes | Mapping):
+    if not isinstance(images, Iterable) or isinstance(images, Mapping):
         raise UserError(
-            f"{argument} must be a path, or a list of paths, Pillow images or uint8 arrays, "
-            f"not {type(images).__name__}"
+            f"{argument} must be a path, or a list of paths, encoded images, Pillow images or "
+            f"uint8 arrays, not {type(images).__name__}"
         )
     listed = [_checked(image, f"{argument}[{index}]") for index, image in enumerate(images)]
-    if not listed:
+    if not listed and not allow_empty:
         raise UserError(f"{argument} is empty; give at least one image")
     return listed
 
@@ -66,7 +69,7 @@ def list_names(values: Any, count: int, argument: str) -> list[Any]:
 
 
 def _unstacked(array: np.ndarray, argument: str) -> Iterable[Any]:
-    if array.dtype.kind in "OUS":  # A column of paths or images.
+    if array.dtype.kind in "OUS" or array.shape == (0,):  # A column of paths or images.
         return array[:, 0] if array.shape[1:] == (1,) else array
     # Three axes are grey images, unless they read better as one image in colour.
     if array.ndim == 4 or (array.ndim == 3 and array.shape[-1] not in _CHANNELS):
@@ -78,11 +81,12 @@ def _unstacked(array: np.ndarray, argument: str) -> Iterable[Any]:
 def _checked(image: Any, argument: str) -> ImageInput:
     if isinstance(image, str | os.PathLike):
         return Path(image).expanduser()
-    if isinstance(image, Image.Image):
-        return image
+    if isinstance(image, _ONE_IMAGE):
+        return image if isinstance(image, Image.Image) else bytes(image)
     if not hasattr(image, "__array__"):
         raise UserError(
-            f"{argument} is of type {type(image).__name__}; give a path, a Pillow image or an array"
+            f"{argument} is of type {type(image).__name__}; "
+            "give a path, an encoded image's bytes, a Pillow image or an array"
         )
     pixels = np.asarray(image)
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in _CHANNELS)

@@ -1,22 +1,24 @@
 """Labels from the names of folders: `<domain>/<class>/<image>`, with splits at any level."""
 
-import functools
+import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fc_tf.data.classes import nearly_same
-from fc_tf.data.readers.domain import Domain, Domains, Row, ready
-from fc_tf.data.readers.names import SPLITS, are_parts, is_wrapper, split_in
+from fc_tf.data.readers import names
+from fc_tf.data.readers.domain import Domain, Row
+from fc_tf.data.readers.names import SPLITS, are_like_splits, are_parts, is_wrapper, split_in
 from fc_tf.data.readers.walk import Folder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.text import some
 
 LAYOUT = "<domain>/<class>/<image> or <domain>/{train,val,test}/<class>/<image>"
-_LEVELS = ("domain", "split", "class", "*")
+_LEVELS = ("domain", "split", "class", "group", "name", "*")
+_MASK_FILE = re.compile(r"(.+)[_-](?:mask|seg|segmentation)(?:_\d+)?", re.I)
 
 
 class _Shelf(NamedTuple):
@@ -36,33 +38,32 @@ class _Home(NamedTuple):
     levels: str = "<domain>/"
 
 
-def find(root: Folder, needs_domains: bool) -> Domains:
-    """A domain that is ill-formed is refused only when it is read."""
+def find(root: Folder, asked: Collection[str]) -> list[Domain]:
+    """`asked` are the names that the user gives as domains', which settles that they are."""
+    root = _without_extras(root)
     top = _unwrapped(root)
     if not top.filled:
-        cause = "holds images but no domains" if top.images else "holds no images"
-        raise UserError(f"{root.path} {cause}; `data_dir` is a folder laid out as {LAYOUT}")
-    if not any(_unwrapped(child).filled for child in top.filled):
-        if not needs_domains:
-            return ready([read_one(root.name, root)])
-        contents = "splits with no class folders" if _splits(top) else "classes"
-        raise UserError(
-            f"`data_dir={root.path}` is one level too low: it holds {contents}, not domains; "
-            f"give a folder laid out as {LAYOUT}, perhaps {root.path.parent}"
-        )
-    homes = _homes(root, top)
-
-    @functools.cache
-    def shelves() -> list[_Shelf]:
-        return [shelf for own in homes.values() for home in own for shelf in _shelves(home)]
-
-    return {name: functools.partial(_read, name, own, shelves) for name, own in homes.items()}
+        cause = "holds images but no domains or classes" if top.images else "holds no images"
+        raise UserError(f"{root.path} {cause}; give a folder laid out as {LAYOUT}, or a label file")
+    folders = [_unwrapped(child) for child in top.filled]
+    if all(2 * len(folder.images) >= folder.count for folder in folders):
+        if set(asked) <= {root.name}:
+            return [read_one(root.name, root)]
+        if not any(folder.filled for folder in folders):
+            contents = "splits with no class folders" if _splits(top) else "classes"
+            raise UserError(
+                f"`data_dir={root.path}` is one level too low: it holds {contents}, not domains; "
+                f"give a folder laid out as {LAYOUT}, perhaps {root.path.parent}"
+            )
+    homes = _homes(root, top, asked)
+    shelves = [shelf for own in homes.values() for home in own for shelf in _shelves(home)]
+    return [_read(name, own, shelves) for name, own in homes.items()]
 
 
 def read_one(name: str, folder: Folder) -> Domain:
     """A folder of classes, or of splits of them."""
-    home = _Home(folder, levels="")
-    return _read(name, [home], lambda: _shelves(home))
+    home = _Home(_without_extras(folder), levels="")
+    return _read(name, [home], _shelves(home))
 
 
 def holds_classes(root: Folder) -> bool:
@@ -71,64 +72,94 @@ def holds_classes(root: Folder) -> bool:
     return 2 * sum(2 * len(folder.images) >= folder.count for folder in folders) >= len(folders)
 
 
-def follow(root: Folder, layout: str) -> Domains:
-    """Reads the folders as `layout` says."""
+def follow(root: Folder, layout: str) -> list[Domain]:
+    """Reads the folders as `layout` says. A last level `name` takes classes from files' names."""
     levels = [level.strip("<> ").lower() for level in layout.strip("/").split("/")]
     named = [level for level in levels if level != "*"]
-    if "class" not in named or len(set(named)) < len(named) or not set(levels) <= set(_LEVELS):
+    above = levels[:-1] if levels[-1] == "name" else levels
+    is_known = len(set(named)) == len(named) and set(levels) <= set(_LEVELS)
+    if not is_known or "name" in above or ("class" in named) == ("name" in named):
         raise UserError(
-            f"`layout={layout}` must name the class level, and may name domain, split and any "
-            "number of *, as in domain/*/class"
+            f"`layout={layout}` must name the class level or end in name, and may name domain, "
+            "split, group and any number of *, as in domain/*/class"
         )
     rows: dict[str, list[Row]] = defaultdict(list)
     for folder in root.walk():
         parts = folder.path.relative_to(root.path).parts
-        if len(parts) == len(levels) and folder.count:
-            found = dict(zip(levels, parts, strict=True))
-            if not (split := split_in(found.get("split", "train"))):
-                raise UserError(f"`layout={layout}`: {folder.path} is not in train, val or test")
-            own = rows[found.get("domain", root.name)]
-            own += [Row(path, found["class"], split=split) for path in folder.all_images()]
+        found = dict(zip(above, parts, strict=False))
+        if len(parts) == len(above) and (split := split_in(found.get("split", "train"))):
+            for path in folder.all_images():
+                if label := found.get("class") or names.class_in(path):
+                    row = Row(path, label, split=split, group=found.get("group", ""))
+                    rows[found.get("domain", root.name)].append(row)
     if not rows:
-        raise UserError(f"{root.path} holds no images as deep as `layout={layout}`")
-    told = "".join(f"<{level}>/" if level != "*" else "*/" for level in levels) + "<image>"
-    domains = [
+        raise UserError(f"{root.path} holds no images that fit `layout={layout}`")
+    told = "".join(f"<{level}>/" if level != "*" else "*/" for level in above)
+    told += "<image>" if above is levels else "<class><number>"
+    return [
         replace(Domain.of_files(name, f"{root.path}#{name}", own), layout=told)
         for name, own in sorted(rows.items())
     ]
-    return settled(domains, root, "they lie above `layout`'s levels")
 
 
-def settled(domains: Sequence[Domain], root: Folder, why_unlabelled: str) -> Domains:
-    """Domains that are listed already. The first answers for whatever none of them has taken."""
-    taken = {path for domain in domains for path in domain.files()}
-    by_name = {domain.name: domain for domain in domains}
-    for domain in domains:
-        taken.update(domain.unlabelled)
-    left: dict[str, list[str]] = defaultdict(list)
-    for path in root.all_images():
-        if path not in taken:
-            parts = Path(path).relative_to(root.path).parts
-            left[next((part for part in parts if part in by_name), domains[0].name)].append(path)
-    for name, paths in left.items():
-        by_name[name].leave_out(paths, why_unlabelled)
-    known = {note for domain in domains for note in domain.notes}
-    domains[0].notes += [note for note in root.all_skipped() if note not in known]
-    return ready(domains)
+def labels_in_names(root: Folder) -> str:
+    """Says so, with the `layout` that reads them, if the images' names go like `dog.12.jpg`."""
+    named = {path: label for path in root.all_images() if (label := names.class_in(path))}
+    counts = Counter(named.values())
+    by_folder = Counter(folder for folder, _ in {(os.path.dirname(p), n) for p, n in named.items()})
+    are_mixed = min(by_folder.values(), default=0) > 1
+    if not are_mixed or 2 * len(counts) > len(named) or 4 * len(named) < root.count:
+        return ""
+    example = Path(next(iter(named)))
+    parts = example.relative_to(root.path).parts[:-1]
+    levels = ["split" if split_in(n) else "*" if is_wrapper(n) else "domain" for n in parts]
+    levels = [level if level not in levels[:at] else "*" for at, level in enumerate(levels)]
+    return (
+        f"the labels seem to be in the files' names ({some(sorted(counts), 3)}), as in {example}; "
+        f"to take them from there, give `layout={'/'.join([*levels, 'name'])}`"
+    )
 
 
-def _homes(root: Folder, top: Folder) -> dict[str, list[_Home]]:
-    splits = _splits(top)
-    if len(splits) < len(top.filled):
-        return {child.name: [_Home(child)] for child in top.filled}
-    below = [(child, split) for folder, split in splits.items() for child in _inner(folder).filled]
-    names = [child.name for folder, _ in below for child in _unwrapped(folder).filled]
-    if any(_unwrapped(folder).images for folder, _ in below) or are_parts(names):
-        return {root.name: [_Home(root, levels="")]}
+def _without_extras(folder: Folder) -> Folder:
+    """Without masks, and without a folder of images that are yet to be labelled."""
+    has_originals = any(is_wrapper(child.name) for child in folder.filled)
+    children = [
+        _without_extras(child)
+        for child in folder.children
+        if not (has_originals and names.is_masks(child.name))
+        and not (names.is_unlabelled(child.name) and sum(bool(f.images) for f in child.walk()) < 2)
+    ]
+    stems = {path: os.path.splitext(path)[0] for path in folder.images}
+    originals = set(stems.values())
+    masks = {p for p, s in stems.items() if (m := _MASK_FILE.fullmatch(s)) and m[1] in originals}
+    images = [path for path in folder.images if path not in masks]
+    count = len(images) + sum(child.count for child in children)
+    return replace(folder, images=images, children=children, count=count)
+
+
+def _homes(root: Folder, top: Folder, asked: Collection[str]) -> dict[str, list[_Home]]:
     homes: dict[str, list[_Home]] = defaultdict(list)
-    for folder, split in below:
-        homes[folder.name].append(_Home(folder, split, "<split>/<domain>/"))
-    return dict(sorted(homes.items()))
+    splits, folders = _splits(top), [child.name for child in top.filled]
+    if len(splits) == len(folders):
+        below = [(own, split) for child, split in splits.items() for own in _inner(child).filled]
+        inner = [child.name for folder, _ in below for child in _unwrapped(folder).filled]
+        if any(_unwrapped(folder).images for folder, _ in below) or are_parts(inner):
+            return {root.name: [_Home(root, levels="")]}
+        for folder, split in below:
+            homes[folder.name].append(_Home(folder, split, "<split>/<domain>/"))
+        return dict(sorted(homes.items()))
+    if not are_like_splits(folders) or not set(asked).isdisjoint(folders):
+        return {child.name: [_Home(child)] for child in top.filled}
+    for child in top.filled:
+        home = _Home(child, split_in(child.name), "<domain>_<split>/")
+        homes[names.domain_in(child.name)].append(home)
+    if "" in homes:
+        above = _between(root, top)
+        raise UserError(
+            f"the folders in {top.path} ({some(folders)}) may be splits or domains; "
+            f"give `layout={above}split/class` or `layout={above}domain/class`"
+        )
+    return homes
 
 
 def _shelves(home: _Home) -> list[_Shelf]:
@@ -144,30 +175,50 @@ def _shelves(home: _Home) -> list[_Shelf]:
     ]
 
 
-def _read(name: str, homes: Sequence[_Home], all_shelves: Callable[[], list[_Shelf]]) -> Domain:
+def _read(name: str, homes: Sequence[_Home], all_shelves: Sequence[_Shelf]) -> Domain:
     rows: list[Row] = []
-    notes = [note for home in homes for note in home.folder.all_skipped()]
-    layouts = set()
-    for home in homes:
-        _check(home)
-        for shelf in _shelves(home):
-            if shelf.folder.filled:
-                classes, levels = _class_folders(shelf, all_shelves)
-                for folder in classes:
-                    rows += _rows(folder, shelf)
-                notes += [
-                    f"the class {folder.path} is empty" for folder in classes if not folder.count
-                ]
-                layouts.add(f"{shelf.levels}{levels}<image>")
+    notes, layouts = [], set()
+    try:
+        for home in homes:
+            _check(home)
+            for shelf in _shelves(home):
+                if shelf.folder.filled:
+                    classes, levels = _class_folders(shelf, all_shelves)
+                    _check_classes(shelf, [folder.name for folder in classes if folder.count])
+                    rows += (row for folder in classes for row in _rows(folder, shelf))
+                    notes += [f"the class {f.path} is empty" for f in classes if _is_empty(f)]
+                    layouts.add(f"{shelf.levels}{levels}<image>")
+    except UserError as error:
+        return Domain.refused(name, error)
     if homes[0].levels == "<domain>/" and name.lower() in SPLITS:
         notes.append(f"{name} is read as a domain, as not all the folders beside it are splits")
-    origin = str(homes[0].folder.path)
-    domain = Domain.of_files(name, origin, rows)
-    domain.notes, domain.layout = notes, " and ".join(sorted(layouts))
-    taken = set(domain.files())
-    loose = [path for home in homes for path in home.folder.all_images() if path not in taken]
-    domain.leave_out(loose, "they are in no class folder of a domain or split")
-    return domain
+    domain = Domain.of_files(name, str(homes[0].folder.path), rows)
+    return replace(domain, notes=notes, layout=" and ".join(sorted(layouts)))
+
+
+def _is_empty(folder: Folder) -> bool:
+    """One that holds other files, such as `annotations`, is not meant as a class."""
+    return not folder.count and not folder.all_tables()
+
+
+def _check_classes(shelf: _Shelf, classes: Sequence[str]) -> None:
+    """Refuses classes that are named as other levels are. A `train` among others is a vehicle."""
+    exact = {name.lower() for name in classes}
+    if are_like_splits(classes) or exact == {"train"} or exact & {"val", "test", "testing"}:
+        kind = "splits"
+    elif len(classes) > 1 and exact & {"images", "imgs", "jpegimages"}:
+        kind = "folders of any images"
+    elif len(classes) > 1 and all(map(names.is_group, classes)):
+        kind = "groups of related images"
+    else:
+        return
+    above = re.sub("[<>]", "", shelf.levels).replace("domain_split", "domain")
+    regrouped = above.replace("domain", "class") + ("group" if "groups" in kind else "split")
+    other = f"if those above them are, give `layout={regrouped}`" if "domain" in above else ""
+    raise UserError(
+        f"the folders in {shelf.folder.path} ({some(classes)}) are named like {kind}, not classes; "
+        f"{other or 'add class folders or a label file'}; if they are, give `layout={above}class`"
+    )
 
 
 def _check(home: _Home) -> None:
@@ -175,8 +226,8 @@ def _check(home: _Home) -> None:
     splits = {} if home.split else _splits(folder)
     if not folder.filled:
         raise UserError(
-            f"{home.folder.path} has images but no class folders; sort them, add a label file, "
-            "or move it away"
+            f"{home.folder.path} has images but no class folders; sort them, add a label file or "
+            "move it away; if it is a class, give `layout=class`"
         )
     classes = [child for child in folder.filled if child not in splits and child.images]
     if classes and any(_unwrapped(split).filled for split in splits):
@@ -184,32 +235,34 @@ def _check(home: _Home) -> None:
             f"{folder.path} mixes splits ({some(split.name for split in splits)}) with classes "
             f"({some(child.name for child in classes)}); move the classes into a split"
         )
-    if len(splits) == len(folder.filled) > 1 and not any(_unwrapped(s).filled for s in splits):
+    if (
+        home.levels
+        and len(splits) == len(folder.filled) > 1
+        and not any(_unwrapped(s).filled for s in splits)
+    ):
         raise UserError(
             f"the splits in {folder.path} have no class folders; lay it out as {LAYOUT}, "
-            "or add a label file"
+            "or add a label file; if it is a class, give `layout=class/split`"
         )
 
 
-def _class_folders(
-    shelf: _Shelf, all_shelves: Callable[[], list[_Shelf]]
-) -> tuple[list[Folder], str]:
+def _class_folders(shelf: _Shelf, all_shelves: Sequence[_Shelf]) -> tuple[list[Folder], str]:
     """With two levels to choose from, the classes are the one whose names recur."""
     outer = shelf.folder
     if _has_splits_below(shelf):
         return outer.children, "<class>/<split>/"
     if any(_unwrapped(child).images for child in outer.filled):
         return outer.children, "<class>/"
-    shelves = [other.folder for other in all_shelves() if other.folder.filled]
+    shelves = [other.folder for other in all_shelves if other.folder.filled]
     if len(shelves) > 1 and all(map(_is_corridor, shelves)):
         below = [_Shelf(other.filled[0], "", "") for other in shelves]
         deeper = _Shelf(outer.filled[0], shelf.split, f"{shelf.levels}*/")
-        classes, levels = _class_folders(deeper, lambda: below)
+        classes, levels = _class_folders(deeper, below)
         return classes, f"*/{levels}"
     outer_names = [[child.name for child in other.filled] for other in shelves]
     groups = [_unwrapped(child) for other in shelves for child in other.filled]
     inner_names = [[child.name for child in group.filled] for group in groups if group.filled]
-    inner = {name for names in inner_names for name in names}
+    inner = {name for own in inner_names for name in own}
     outer_recur = len(shelves) > 1 and nearly_same(outer_names)
     inner_recur = len(inner) > 1 and nearly_same(inner_names)
     if are_parts(inner) or len(inner) == 1 or (outer_recur and not inner_recur):
@@ -232,14 +285,14 @@ def _is_corridor(folder: Folder) -> bool:
     return len(folder.filled) == 1 and not folder.filled[0].images
 
 
-def _rows(folder: Folder, shelf: _Shelf) -> list[Row]:
+def _rows(folder: Folder, shelf: _Shelf) -> Iterator[Row]:
+    """Those of a class. A folder in it such as `patient7` is a group."""
     splits = _splits(folder) if not shelf.split and _holds_only_splits(folder) else {}
-    parts = splits or {folder: shelf.split or "train"}
-    return [
-        Row(path, folder.name, split=split)
-        for part, split in parts.items()
-        for path in part.all_images()
-    ]
+    for part, split in (splits or {folder: shelf.split or "train"}).items():
+        yield from (Row(path, folder.name, split=split) for path in part.images)
+        for child in part.filled:
+            group = child.name if names.is_group(child.name) else ""
+            yield from (Row(path, folder.name, "", split, group) for path in child.all_images())
 
 
 def _has_splits_below(shelf: _Shelf) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fc_tf.data.images.decoder import ImageInput
+from fc_tf.utils.errors import UserError
 from fc_tf.utils.text import counted, some
 
 EVERY_SPLIT = ("train", "val", "test")
@@ -45,10 +46,16 @@ class Domain:
     stream: Callable[[], Iterable[ImageInput]] | None = None
     """Gives the images where they are not files, and a row's `image` is only a name."""
     stream_files: list[str] = field(default_factory=list)
+    refusal: UserError | None = None
+    """Why it cannot be read. That is raised only if it is asked for."""
 
     @classmethod
     def of_files(cls, name: str, origin: str, rows: Iterable[Row]) -> "Domain":
         return cls(name, origin, sorted(row._replace(domain=name) for row in rows))
+
+    @classmethod
+    def refused(cls, name: str, refusal: UserError) -> "Domain":
+        return cls(name, "", [], refusal=refusal)
 
     @property
     def is_generated(self) -> bool:
@@ -66,13 +73,10 @@ class Domain:
         """Those that the images come from."""
         return self.stream_files if self.stream else [str(row.image) for row in self.rows]
 
-    def rename_classes(self, new_name: Callable[[str], str]) -> None:
-        self.rows = [row._replace(label=new_name(row.label)) for row in self.rows]
-
-    def leave_out(self, paths: Sequence[str], why: str) -> None:
-        if paths:
-            self.unlabelled += paths
-            self.notes.append(f"ignored {counted(len(paths))}, as {why}: {some(sorted(paths), 3)}")
+    def leave_out(self, paths: Sequence[str], why: str) -> str:
+        """Lists images that have no label, and gives the warning of them."""
+        self.unlabelled += paths
+        return f"ignored {counted(len(paths))}, as {why}: {some(sorted(paths), 3)}"
 
 
 Domains = Mapping[str, Callable[[], Domain]]

@@ -13,9 +13,12 @@ from fc_tf.utils.errors import UserError
 logger = logging.getLogger(__name__)
 
 MAX_DEPTH = 32
-BINARY_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".mat")
-"""Not read, but named where they may hold the labels."""
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *BINARY_TABLE_SUFFIXES)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".ndjson", ".xml")
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+_BINARY_SUFFIXES = (
+    *(".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".mat", ".npy"),
+    *(".npz", ".pkl", ".h5", ".hdf5", ".db", ".sqlite", ".tfrecord"),
+)
 _MAX_VISITS = 100
 _JUNK = {"__macosx", "thumbs.db", "@eadir", "$recycle.bin", "lost+found"}
 
@@ -26,7 +29,7 @@ class Folder:
     images: list[str] = field(default_factory=list)
     """Those directly in it, known by their extension or else by their first bytes."""
     tables: list[Path] = field(default_factory=list)
-    """The files directly in it that may hold labels."""
+    """The files directly in it that may hold labels, whether or not they can be read."""
     children: list["Folder"] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """A warning for each folder in it that was not entered."""
@@ -45,6 +48,9 @@ class Folder:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def all_tables(self) -> list[Path]:
+        return [file for folder in self.walk() for file in folder.tables]
 
     def all_images(self) -> list[str]:
         return [image for folder in self.walk() for image in folder.images]
@@ -95,6 +101,22 @@ def find_images(path: Path) -> list[Path]:
     return sorted(map(Path, folder.all_images()))
 
 
+def is_archive(file: Path) -> bool:
+    return file.name.lower().endswith(_ARCHIVE_SUFFIXES)
+
+
+def why_unreadable(file: Path) -> str:
+    """With the fix, for a file whose name shows that it is not text. Empty for any other."""
+    name = file.name.lower()
+    if name.endswith(SUFFIXES):
+        return f"{file} is one image; give its folder, or a label file"
+    if is_archive(file):
+        return f"{file} is an archive; unpack it, and give what it held"
+    if name.endswith(_BINARY_SUFFIXES):
+        return f"{file} cannot be read as it is; save its labels as a CSV file of path,label"
+    return ""
+
+
 def subfolders(folder: Path) -> list[Path]:
     return [Path(entry.path) for entry in _visible(folder) if _is_folder(entry)]
 
@@ -116,7 +138,7 @@ def _add_file(folder: Folder, entry: os.DirEntry[str]) -> None:
         folder.images.append(entry.path)
     elif not os.path.isfile(entry):
         return
-    elif name.endswith(TABLE_SUFFIXES):
+    elif name.endswith(_TEXT_SUFFIXES + _ARCHIVE_SUFFIXES + _BINARY_SUFFIXES):
         folder.tables.append(Path(entry.path))
     elif starts_like_image(entry.path):
         folder.images.append(entry.path)

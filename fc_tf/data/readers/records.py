@@ -1,19 +1,25 @@
-"""The records of a JSON or JSON Lines label file, as text, whichever tool wrote it."""
+"""The records of label files that are not laid out as tables, whichever tool wrote them."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from fc_tf.data.classes import name_key
 from fc_tf.data.images.formats import SUFFIXES
 from fc_tf.data.readers.names import PATH_NAMES, SPLITS
 
+Records = dict[int, dict[str, Any]]
+"""Each under its number in the file."""
 
-def read(
-    text: str, check_count: Callable[[int], None]
-) -> tuple[list[tuple[int, dict[str, str]]], str]:
-    """The numbered records, and what their numbers count."""
+_YOLO_LINE = re.compile(r"^(\d+)(?: +[-\d.e]+){4,} *$", re.M)
+
+
+def from_json(text: str, check_count: Callable[[int], None]) -> tuple[Records, str]:
+    """Of JSON or JSON Lines, with what their numbers count."""
     try:
         content = json.loads(text)
     except json.JSONDecodeError as error:
@@ -26,10 +32,50 @@ def read(
         listed = listed if isinstance(listed, list) else []
         check_count(len(listed))
         items, unit = dict(enumerate(listed, 1)), "record"
-    records = list(map(_keyed, items.values()))
-    _number_one_hot_lists(records)
-    texts = ({key: _text(value) for key, value in record.items()} for record in records)
-    return list(zip(items, texts, strict=True)), unit
+    records = {number: _keyed(item) for number, item in items.items()}
+    _number_one_hot_lists(list(records.values()))
+    return records, unit
+
+
+def from_xml(text: str) -> Records:
+    """CVAT's and dlib's: an `<image>` with attributes, around tags or shapes that have a label."""
+    return {
+        number: {**image.attrib, "label": _once(part.get("label") for part in image.iter())}
+        for number, image in enumerate(ElementTree.fromstring(text).iter("image"), 1)
+    }
+
+
+def labels_in_sidecar(file: Path) -> list[str]:
+    """Of a file about one image: Pascal VOC's XML, LabelMe's JSON, YOLO's lines, or one word."""
+    try:
+        text = file.read_text(encoding="utf-8-sig").strip()
+        if text.startswith("<"):
+            return _once(name.text for name in ElementTree.fromstring(text).iterfind("object/name"))
+        if text.startswith("{"):
+            content = json.loads(text)
+            return _once(shape.get("label") for shape in content.get("shapes", [content]))
+    except (OSError, ValueError, SyntaxError, TypeError, AttributeError, RecursionError):
+        return []  # Its image is then named among those that have no label.
+    return _once(_YOLO_LINE.findall(text) or re.findall(r"\A\w+\Z", text))
+
+
+def as_text(value: Any) -> str:
+    """A value as a CSV file's cell would hold it."""
+    if isinstance(value, dict) and "path" in value:  # Hugging Face's image feature.
+        value = value["path"]
+    if isinstance(value, list) and len(value) < 2:
+        value = value[0] if value else None
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    return json.dumps(value) if isinstance(value, bool) else str(value).strip()
+
+
+def _once(labels: Iterable[Any]) -> list[Any]:
+    return [label for label in dict.fromkeys(labels) if label is not None]
 
 
 def _lines(text: str) -> dict[int, Any]:
@@ -51,6 +97,8 @@ def _records_in(content: dict[str, Any]) -> list[Any]:
         return [content]
     if {"images", "annotations", "categories"} <= lists.keys():
         return _coco(content)
+    if "classes" in content and isinstance(content.get("labels"), dict):
+        return _fiftyone(content)
     if lists and all(key.lower() in SPLITS for key in lists):
         return [_with_split(item, split) for split, items in lists.items() for item in items]
     if nested := [items for items in lists.values() if isinstance(items[0], dict | list)]:
@@ -82,12 +130,18 @@ def _coco(content: dict[str, Any]) -> list[dict[str, Any]]:
         labels = defaultdict(set)
         for annotation in content["annotations"]:
             labels[annotation["image_id"]].add(names[annotation["category_id"]])
-        return [
-            {"file_name": image["file_name"], "category": sorted(labels[image["id"]])}
-            for image in content["images"]
-        ]
+        return [{**image, "category": sorted(labels[image["id"]])} for image in content["images"]]
     except (TypeError, KeyError):
         return content["images"]
+
+
+def _fiftyone(content: dict[str, Any]) -> list[dict[str, Any]]:
+    classes = content["classes"] if isinstance(content["classes"], list) else []
+    names = {str(number): name for number, name in enumerate(classes)}
+    labels = {
+        id_: v.get("label") if isinstance(v, dict) else v for id_, v in content["labels"].items()
+    }
+    return [{"image": id_, "label": names.get(str(label), label)} for id_, label in labels.items()]
 
 
 def _with_split(item: Any, split: str) -> Any:
@@ -113,7 +167,7 @@ def _choices(annotations: Any) -> list[Any]:
     try:
         results = (r for one in annotations if not one.get("was_cancelled") for r in one["result"])
         choices = (choice for result in results for choice in result["value"].get("choices", ()))
-        return list(dict.fromkeys(choices))
+        return _once(choices)
     except (TypeError, KeyError, AttributeError):
         return []
 
@@ -128,15 +182,3 @@ def _number_one_hot_lists(records: list[dict[str, Any]]) -> None:
         if all(is_one_hot(record.get(key)) for record in records):
             for record in records:
                 record[key] = record[key].index(1)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, dict) and "path" in value:  # Hugging Face's image feature.
-        value = value["path"]
-    if isinstance(value, list) and len(value) < 2:
-        value = value[0] if value else None
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if value is None or value != value:
-        return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value)
