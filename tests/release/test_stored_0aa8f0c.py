@@ -80,8 +80,8 @@ def test_the_default_model_runs_on_the_default_engine_and_exports():
     run("export --model=updated --format=litert --out=model.tflite")
     run("export --model=updated --format=keras --out=model.keras")
     images = [Image.open(path).resize((224, 224), Image.BILINEAR) for path in old["path"]]
-    answered = keras.saving.load_model("model.keras")(np.stack(images))
-    assert np.take(COLOURS, np.argmax(answered["probabilities"], 1)).tolist() == list(old["label"])
+    answered = keras.saving.load_model("model.keras")(np.float32(images))
+    assert np.take(COLOURS, np.argmax(answered, 1)).tolist() == list(old["label"])
 
 
 def test_a_models_report_keeps_its_figures():
@@ -90,7 +90,7 @@ def test_a_models_report_keeps_its_figures():
     assert_holds(fc_tf.load("default").report, figures)
 
 
-@pytest.mark.parametrize("name", ["own", "updated"])
+@pytest.mark.parametrize("name", ["adapted", "updated"])
 def test_a_models_copy_and_pickle_hold_no_photo_or_absolute_path(name):
     model = exact(name)
     model.save("copy")
