@@ -12,7 +12,6 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-import filelock
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,7 +21,7 @@ from fc_tf.data.images.decoder import Pixels, UnreadableImage
 from fc_tf.data.images.preprocess import Prepared, Preprocess
 from fc_tf.data.images.resize import resize
 from fc_tf.data.readers.domain import Domain
-from fc_tf.utils.atomic import replacing
+from fc_tf.utils.atomic import locked, replacing
 from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.progress import progress_bar
@@ -74,7 +73,7 @@ def open_store(domain: Domain, preprocess: Preprocess, cache: Cache) -> Store:
             findings = _write(domain, preprocess, scratch, Path(tempfile.gettempdir()))
             return _mapped(scratch, preprocess.size, findings, key)
     path = folder / f"{slot}-{key}.pixels"
-    with filelock.FileLock(folder / f"{slot}.lock"):
+    with locked(folder / f"{slot}.lock"):
         with suppress(OSError, ValueError):  # Absent or damaged: it can be made again.
             findings = Findings.from_bytes(cache.get(f"findings {key}") or b"")
             if not _has_healed(domain, findings, preprocess):

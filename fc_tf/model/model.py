@@ -208,7 +208,7 @@ class Model:
         from fc_tf.model import storage
 
         with isolated_state():
-            storage.save(self, Output.model_folder(path, overwrite))
+            storage.save(self, Output.model_folder(path, overwrite, keyword="path"))
 
     def on_engine(self, engine: str) -> "Model":
         engines.check(engine, self.encoders)

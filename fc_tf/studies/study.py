@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
-
 from fc_tf import migrations
 from fc_tf.methods.config import GROUPS
 from fc_tf.training.run_folder import (
@@ -18,6 +16,7 @@ from fc_tf.training.run_folder import (
     folder_name,
     other_paths,
 )
+from fc_tf.utils.atomic import locked
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import reading_json, write_json
 from fc_tf.utils.settings import Settings, changed, declared
@@ -83,7 +82,7 @@ class Study:
     def record(self, folder: Path) -> None:
         """Adds this study to the one in `folder`, which other shards may be doing too."""
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / ".lock"):
+        with locked(folder / ".lock"):
             stored = Study.read(folder)
             merged = stored.extended(self, folder) if stored else self
             if merged != stored:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from fc_tf.backbones.base import Backbone
 from fc_tf.data.augment import Augmentation, augment
 from fc_tf.data.benchmark import Benchmark, Split
 from fc_tf.metrics.targets import FeaturesOf
+from fc_tf.utils.atomic import sync
 from fc_tf.utils.progress import progress_bar
 
 FORMAT = 2
@@ -123,7 +123,7 @@ class PrefixCache:
                     file.write(output.tobytes())
                 # Synced before they are marked, or a power cut could leave zeros for good.
                 file.flush()
-                os.fsync(file.fileno())
+                sync(path)
                 for row in chunk.tolist():
                     file.seek(flags_start + row)
                     file.write(b"\1")

@@ -9,15 +9,14 @@ from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from fc_tf import migrations
 from fc_tf.data.config import DataConfig
 from fc_tf.methods.config import GROUPS, ModelConfig
 from fc_tf.training.presets import flag_file
-from fc_tf.utils.atomic import PARTIAL, remove, watching_disk
+from fc_tf.utils.atomic import PARTIAL, locked, remove, watching_disk
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import naming_damage, read_json, write_json, write_text
+from fc_tf.utils.outputs import RUN_FILES
 from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import Settings, changed, declared
 
@@ -25,11 +24,6 @@ FORMAT = 1
 
 Record = dict[str, float]
 """One line of metrics.jsonl: the step, and values by their TensorBoard tags."""
-
-_OWN = (
-    *("config.json", "flags.cfg", "provenance.json", "metrics.jsonl", "tensorboard", "checkpoints"),
-    *("export", "extractor.keras", "target_pca.json", "loss.json", "result.json"),
-)
 
 
 class FolderBusy(UserError):
@@ -126,11 +120,6 @@ class RunFolder:
         """`latest` is the state to resume from, `best` the weights that were selected."""
         return self.path / "checkpoints" / f"{name}.npz"
 
-    def owns(self, inside: Path) -> bool:
-        """Whether this is a run's folder, and the run writes `inside`, a path relative to it."""
-        is_run = self.config.is_file() and (self.flags.is_file() or self.result.is_file())
-        return inside.parts[0] in _OWN and is_run
-
     def read_settings(self, *needed: str) -> dict[str, Any]:
         """Unless only some are `needed`, all that decide a result must be there."""
         settings = migrations.run_settings(read_json(self.config, FORMAT, ("method", *needed)))
@@ -188,15 +177,10 @@ class RunFolder:
         """Makes this process the only writer, and records the settings if the folder is new."""
         self.check_settings(decisive)
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
-        except filelock.Timeout:
-            raise FolderBusy(
-                f"{self.path} is in use by another process; wait, or give another `run_dir`"
-            ) from None
-        with lock:
+        busy = f"{self.path} is in use by another process; wait, or give another `run_dir`"
+        with locked(self.path / ".lock", FolderBusy(busy)):
             self.check_settings(decisive)
-            for name in (*_OWN, "latest.npz", "best.npz"):
+            for name in (*RUN_FILES, "latest.npz", "best.npz"):
                 for leftover in list(self.path.rglob(f"{PARTIAL}*{name}")):
                     remove(leftover)
             if not self.config.exists():

@@ -8,12 +8,15 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from uuid import uuid4
 
 from fc_tf.utils.errors import RunFailed
 
 PARTIAL = ".partial-"
 """Begins the name of all that a writer keeps beside its output while it works."""
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_UNSUPPORTED = errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL
+"""How Lustre, NFS, SMB and FUSE mounts refuse `flock` or `fsync`."""
 
 
 @contextmanager
@@ -22,11 +25,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
     Writers of one path take turns, and each clears away what a killed one left.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # The end of the name, as some libraries go by the suffix, and a name may be as long as can be.
-    scratch, previous, lock = (
-        path.with_name(f"{PARTIAL}{role}{path.name[-50:]}") for role in ("", "old-", "lock-")
-    )
+
+    def beside(role: str) -> Path:
+        # The end of the name, as some libraries go by the suffix, and a name may be very long.
+        return path.with_name(f"{PARTIAL}{role}{path.name[-50:]}")
 
     def tidy() -> None:
         if previous.exists() and not path.exists():
@@ -34,12 +36,14 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(previous)
         remove(scratch)
 
-    with _locked(lock):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(beside("lock-")) as is_alone:
+        scratch, previous = beside("" if is_alone else f"{uuid4().hex}-"), beside("old-")
         tidy()
         try:
             yield scratch
             for written in (*scratch.rglob("*"), scratch):
-                _sync(written)
+                sync(written)
             if not (scratch.is_dir() and path.is_dir()):
                 scratch.replace(path)
             elif not _exchange(scratch, path):
@@ -47,6 +51,41 @@ def replacing(path: Path) -> Iterator[Path]:
                 scratch.rename(path)
         finally:
             tidy()
+
+
+@contextmanager
+def locked(path: Path, busy: Exception | None = None) -> Iterator[bool]:
+    """Holds the lock file `path`, which a kill releases. Waits for it, or else raises `busy`.
+
+    Yields False on a file system without locks, where the work goes on: a lock made of a file's
+    presence would outlive a killed job, and nothing on another host could tell.
+    """
+    while True:
+        with path.open("ab") as file:
+            is_held = False
+            try:
+                with _where_supported():
+                    fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+                    is_held = True
+            except BlockingIOError as error:
+                raise (busy or error) from None
+            if is_held and not _is_at(file.fileno(), path):
+                continue  # Its last holder deleted it meanwhile.
+            try:
+                yield is_held
+            finally:
+                path.unlink(missing_ok=True)
+            return
+
+
+def sync(path: Path) -> None:
+    """Waits until what was flushed to a file or folder is on the disk, if the file system can."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with _where_supported():
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -73,33 +112,19 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """A lock that leaves no file behind, which filelock's does."""
-    while True:
-        with path.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if not _is_at(file.fileno(), path):
-                continue  # Its last holder deleted it meanwhile.
-            try:
-                yield
-            finally:
-                path.unlink(missing_ok=True)
-            return
-
-
 def _is_at(descriptor: int, path: Path) -> bool:
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(descriptor), path.stat())
     return False
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+@contextmanager
+def _where_supported() -> Iterator[None]:
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
 
 
 def _exchange(one: Path, other: Path) -> bool:

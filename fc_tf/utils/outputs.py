@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.atomic import replacing, watching_disk
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.paths import AnyPath, local_path
@@ -16,6 +15,11 @@ from fc_tf.utils.paths import AnyPath, local_path
 CARD = Path("assets.extra", "fc_tf.json")
 """Marks a SavedModel as ours. TensorFlow leaves assets.extra/ to the application."""
 TO_LABEL = "to_label.csv"
+RUN_FILES = (
+    *("config.json", "flags.cfg", "provenance.json", "metrics.jsonl", "tensorboard", "checkpoints"),
+    *("export", "extractor.keras", "target_pca.json", "loss.json", "result.json"),
+)
+"""What a run writes in its folder."""
 
 _MODEL_FILES = (
     *("saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets/*"),
@@ -39,17 +43,19 @@ class Output:
     is_model: bool
     overwrite: bool
     inputs: tuple[AnyPath, ...]
+    keyword: str
+    """The one that took `name`, for messages."""
 
     @classmethod
     def file(cls, out: AnyPath, overwrite: bool, inputs: Iterable[AnyPath] = ()) -> "Output":
-        return cls(os.fspath(out), _resolved(out), False, overwrite, tuple(inputs))
+        return cls(os.fspath(out), _resolved(out, "out"), False, overwrite, tuple(inputs), "out")
 
     @classmethod
     def model_folder(
-        cls, out: AnyPath, overwrite: bool, inputs: Iterable[AnyPath] = ()
+        cls, out: AnyPath, overwrite: bool, inputs: Iterable[AnyPath] = (), keyword: str = "out"
     ) -> "Output":
         """A SavedModel with its reports. It may replace the model that it was made from."""
-        return cls(os.fspath(out), _resolved(out), True, overwrite, tuple(inputs))
+        return cls(os.fspath(out), _resolved(out, keyword), True, overwrite, tuple(inputs), keyword)
 
     def __post_init__(self) -> None:
         self._check()
@@ -64,13 +70,17 @@ class Output:
             yield scratch
             self._check()
 
+    @property
+    def _advice(self) -> str:
+        return f"give another `{self.keyword}`"
+
     def _check(self) -> None:
-        path = self.path
+        path, given = self.path, f"`{self.keyword}={self.name}`"
         folder = next((parent for parent in path.parents if parent.exists()), path)
         if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise UserError(f"cannot write `out={self.name}`: {folder} is not a writable folder")
+            raise UserError(f"cannot write {given}: {folder} is not a writable folder")
         if owner := _owner(path):
-            raise UserError(f"{self.name} belongs to {owner}; give another `out`")
+            raise UserError(f"{self.name} belongs to {owner}; {self._advice}")
         if not path.exists():
             return
         if self.is_model:
@@ -78,24 +88,24 @@ class Output:
                 return
             self._check_is_only_a_model()
         elif not path.is_file():
-            raise UserError(f"`out={self.name}` is a folder or a device; name a file")
+            raise UserError(f"{given} is a folder or a device; name a file")
         if any(map(self._would_replace, self.inputs)):
-            raise UserError(f"`out={self.name}` would replace an input; give another `out`")
+            raise UserError(f"{given} would replace an input; {self._advice}")
         if not self.overwrite:
-            raise UserError(f"{self.name} exists; give another `out`, or add `overwrite`")
+            raise UserError(f"{self.name} exists; {self._advice}, or add `overwrite`")
 
     def _check_is_only_a_model(self) -> None:
         """Replacing a folder deletes all that is in it."""
         refusal = f"{self.name} exists and is not just a model from fc_tf"
         if not (self.path / CARD).is_file():
-            raise UserError(f"{refusal}; give another `out`")
+            raise UserError(f"{refusal}; {self._advice}")
         for file in _files_in(self.path):
             if not _is_model_file(file):
-                raise UserError(f"{refusal}: it holds {file}; move that, or give another `out`")
+                raise UserError(f"{refusal}: it holds {file}; move that, or {self._advice}")
         if _is_filled_in(self.path / TO_LABEL):
             raise UserError(
                 f"{Path(self.name, TO_LABEL)} has been filled in, and would be lost; "
-                "move it, or give another `out`"
+                f"move it, or {self._advice}"
             )
 
     def _would_replace(self, given: AnyPath) -> bool:
@@ -109,8 +119,8 @@ class Output:
         return read.samefile(self.path)
 
 
-def _resolved(out: AnyPath) -> Path:
-    return Path(os.path.realpath(local_path(out, "out")))
+def _resolved(out: AnyPath, keyword: str) -> Path:
+    return Path(os.path.realpath(local_path(out, keyword)))
 
 
 def _owner(path: Path) -> str:
@@ -119,11 +129,16 @@ def _owner(path: Path) -> str:
         return f"the study {path.parent}"
     for folder in path.parents:
         inside = path.relative_to(folder)
-        if RunFolder(folder).owns(inside):
+        if inside.parts[0] in RUN_FILES and _is_run(folder):
             return f"the run {folder}"
         if _is_model_file(inside) and (folder / CARD).is_file():
             return f"the model {folder}"
     return ""
+
+
+def _is_run(folder: Path) -> bool:
+    marks = [(folder / name).is_file() for name in ("config.json", "flags.cfg", "result.json")]
+    return marks[0] and any(marks[1:])
 
 
 def _is_model_file(inside: Path) -> bool:

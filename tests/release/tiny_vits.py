@@ -18,9 +18,13 @@ def shrink(backbones, hub_cache, patch):
     for name, shapes in (("siglip2_base", _siglip()), ("dinov2_small", _dinov2())):
         entry = backbones[name]
         stages = entry.stages - entry.shape.blocks + BLOCKS
+        shape = replace(entry.shape, width=WIDTH, heads=2, blocks=BLOCKS, hidden=HIDDEN)
+        if hasattr(entry, "architecture"):
+            entry = replace(entry, architecture=replace(entry.architecture, shape=shape))
+        else:  # The release's own catalogue, under make_0aa8f0c.py.
+            entry = replace(entry, shape=shape)
         tiny = replace(
             entry,
-            shape=replace(entry.shape, width=WIDTH, heads=2, blocks=BLOCKS, hidden=HIDDEN),
             checkpoint=replace(entry.checkpoint, repository=f"tests/{name}", revision=REVISION),
             width=WIDTH,
             stages=stages,

@@ -7,13 +7,13 @@ import sys
 import time
 from pathlib import Path
 
-import filelock
 import pytest
 
 from fc_tf.cli import execute
 from fc_tf.studies import sweep
 from fc_tf.studies.study import Study
 from fc_tf.training.run_folder import FolderBusy, RunFolder
+from fc_tf.utils.atomic import locked
 from fc_tf.utils.errors import RunFailed
 
 MAIN = Path(__file__).parents[2] / "main.py"
@@ -196,7 +196,7 @@ def test_killed_then_finished_by_two_shards_it_equals_unbroken_runs(tmp_path, ca
         time.sleep(0.01)
     process.kill()
     assert process.wait() == -signal.SIGKILL
-    with filelock.FileLock(second.path / ".lock", timeout=60):  # until the orphan has gone
+    with locked(second.path / ".lock"):  # until the orphan has gone
         assert len(list(broken.rglob("result.json"))) < 4
     shards = [start(f"--shard={index}/2") for index in (1, 2)]
     assert [shard.wait() for shard in shards] == [0, 0]

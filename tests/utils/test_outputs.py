@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import fc_tf
 from fc_tf.utils import atomic
 from fc_tf.utils.errors import RunFailed, UserError
 from fc_tf.utils.outputs import CARD, Output
@@ -115,3 +116,10 @@ def test_a_full_disk_is_one_line_and_keeps_the_old_file():
     with pytest.raises(RunFailed, match="disk is full"), Output.file("out.csv", True).writing():
         Path("/dev/full").write_text("new")
     assert os.listdir() == ["out.csv"] and Path("out.csv").read_text() == "old"
+
+
+def test_a_refusal_names_the_keyword_that_the_caller_used():
+    put("mine/notes.txt")
+    with pytest.raises(UserError, match="give another `path`") as refusal:
+        fc_tf.load("resnet18", weights="random", image_size=16).save("mine")
+    assert refusal.value.param == "path"
