@@ -21,12 +21,12 @@ from sklearn.metrics import recall_score
 from benchmarks.ingredients import Frozen
 from benchmarks.suite import by_set, with_margins
 from fc_tf.data.readers.walk import subfolders
+from fc_tf.data.splits import grouped_folds
 from fc_tf.fitting import blend
 from fc_tf.fitting.learn_loss import as_sources
-from fc_tf.fitting.learned import learned_head
+from fc_tf.fitting.recipe import learned_head
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients
-from fc_tf.metrics.probes import held_out_folds
 from fc_tf.model.head import Array
 from fc_tf.model.head_fitting import Axes, class_balanced, standardisation
 from fc_tf.training.head_search import search_heads
@@ -77,7 +77,7 @@ def tuned_rivals(frozen: Frozen, given: Array) -> dict[str, float]:
     sample = frozen.sample
     parts = [sample.domains == source for source in np.unique(sample.domains[given])]
     if len(parts) == 1:
-        parts = [given & fold for fold in held_out_folds(sample.labels, 3, seed=0)]
+        parts = [given & fold for fold in grouped_folds(sample.labels, None, 3)]
     held_out = np.mean([grid_scores(frozen, given & ~part, part) for part in parts], axis=0)
     on_target = grid_scores(frozen, given, ~given)
     chosen = pd.Series(held_out).groupby([name for name, *_ in GRID]).idxmax()

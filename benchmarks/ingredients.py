@@ -19,7 +19,6 @@ from sklearn.metrics import balanced_accuracy_score
 from benchmarks.folds import Fold, fitted, folds
 from benchmarks.suite import by_set, with_margins
 from fc_tf.fitting import blend, names
-from fc_tf.fitting.sample import Sample, read_files
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.fitting.validation import angle, expected_accuracy
 from fc_tf.model.head import Array, in_blocks
@@ -37,10 +36,10 @@ class Frozen:
 
     def __init__(self, folder: Path, work: Path) -> None:
         settings = FitSettings(data_dir=str(folder), cache_dir=str(work / "cache"))
-        recipe, rows = blend.Blend(settings, may_tune=False), read_files(settings).rows
-        self.sample = sample = Sample.of(rows, recipe.embed(rows))
-        self.views = in_blocks(sample.features, recipe.widths)
-        self.names = names.name_features(sample.classes, recipe.trunks[0].settings, recipe.cache)
+        recipe = blend.Blend(settings, may_tune=False)
+        self.sample = sample = recipe.embed(settings.partition().dataset)
+        self.views = in_blocks(sample.features, recipe.frozen.widths)
+        self.names = recipe.name_features(sample)
 
     def candidates(self, given: Array, scored: Array) -> dict[str, float]:
         """Each adds to the one before."""
@@ -105,7 +104,7 @@ def ranges(reports: dict[Fold, dict]) -> dict[str, float]:
         gains = np.diff(angle(pairs), axis=1)
         return float(gains.mean()), float(np.quantile(abs(gains - gains.mean()), COVERAGE))
 
-    told = pd.DataFrame([expected_accuracy(held, *constants(own)) for own, held, _ in rows])
+    told = pd.DataFrame([expected_accuracy(held, (), *constants(own)) for own, held, _ in rows])
     actual = pd.Series([accuracy for *_, accuracy in rows])
     return {
         **dict(zip(("gain", "reach"), constants(None), strict=True)),

@@ -24,7 +24,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import fc_tf
 from benchmarks.folds import Fold, fitted, folds
-from fc_tf.metrics.probes import ranks_within_class
+from fc_tf.data.splits import ranks_within_class
 from fc_tf.model.load import BUDGETS
 from fc_tf.utils.files import read_json, write_json
 

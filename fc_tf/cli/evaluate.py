@@ -34,7 +34,7 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError(
             f"evaluate names its model with --model; add --model={settings['backbone']}"
         )
-    from fc_tf.studies.evaluate import data_config, evaluate, find_run, table, trained_on
+    from fc_tf.studies.evaluate import data_config, evaluate, find_run, summary, trained_on
 
     model, run = find_model(options), find_run(options.model)
     inputs = settings.get("data_dir", ""), options.images, *options.files
@@ -45,7 +45,7 @@ def run(options: Options, settings: Settings) -> None:
     seen = trained_on(model, run, config, targets)
     result = evaluate(model, targets, options.probes, config.seed, seen)
     name_engine(model)
-    say(f"{options.model} at {config.image_size} px\n{table(result)}")
+    say(f"{options.model} at {config.image_size} px\n{summary(result)}")
     if out:
         with out.writing() as scratch:
             write_json(scratch, {**result, "model": options.model, "image_size": config.image_size})

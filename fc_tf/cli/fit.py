@@ -3,15 +3,14 @@
 import logging
 import os
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fc_tf.cli.options import in_columns, name_engine
 from fc_tf.cli.terminal import say
-from fc_tf.fitting.fit import find_base, fit_labelled
-from fc_tf.fitting.sample import read_files
-from fc_tf.fitting.settings import AUTO, DEFAULT_BACKBONE, FitSettings
-from fc_tf.fitting.summary import summary
+from fc_tf.fitting.fit import fit_partition
+from fc_tf.fitting.settings import FitSettings
 from fc_tf.model import storage
+from fc_tf.model.load import AUTO
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.settings import Settings, setting
 
@@ -27,20 +26,19 @@ class Options(FitSettings):
 
 
 def run(options: Options, settings: Settings) -> None:
-    if not options.model:
-        options = replace(options, model=DEFAULT_BACKBONE if options.images else AUTO)
-    base = find_base(options)
+    base = options.base()
     inputs = options.images, options.data_dir, options.class_names, *options.files
     out = Output.model_folder(options.out, options.overwrite, inputs)
-    labelled = read_files(options)
-    log.info("%s", labelled.layout)
-    model = fit_labelled(labelled, options, base)
+    model = fit_partition(options.partition(), options, base)
+    log.info("writing %s", options.out)
     storage.save(model, out)
 
     name_engine(model)
     report = model.report
     backbone = "" if options.model == AUTO else f", on {options.model}"
     say(f"Fitted {len(model.classes)} classes to {report['images']} images{backbone}.")
-    page = os.path.join(options.out, "report.html")
-    say(in_columns([*summary(report), ("Report", page)]))
+    from fc_tf.fitting.page import summary
+
+    page, review = os.path.join(options.out, "report.html"), f"{out.path}{storage.REVIEW}"
+    say(in_columns([*summary(report), ("Report", page), ("  with pictures", review)]))
     say(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")

@@ -11,7 +11,7 @@ from fc_tf.backbones.base import Backbone, in_series
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.data.benchmark import Benchmark, Source, Split
 from fc_tf.data.images.preprocess import Prepared, spread
-from fc_tf.metrics.probes import held_out_folds
+from fc_tf.data.splits import grouped_folds
 from fc_tf.model.encoder import Encoder
 from fc_tf.model.engines import FLOAT32
 from fc_tf.model.engines.tensorflow import Forward
@@ -62,7 +62,7 @@ def distil(
     if missing := sorted(set(teacher.classes) - set(answers["label"])):
         log.warning("no image shows %s, so the student will not know it", some(map(str, missing)))
 
-    is_held = held_out_folds(labels, _FOLDS, seed=0)[0]
+    is_held = grouped_folds(labels, None, _FOLDS)[0]
     encoder, head = _train(backbone, pixels[~is_held], labels[~is_held], teacher, steps)
     card = teacher.card.followed_by(f"distil: {counted(len(labels))}", scores={})
     student = Model(preprocess, (encoder,), head, card, engine=FLOAT32, cache=teacher.cache)

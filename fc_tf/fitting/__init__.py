@@ -1,1 +1,1 @@
-"""What users call for a model: `fit`, `load` and `ImageClassifier`."""
+"""`fit`: the recipes, their validation and their report; and what else is learned on features."""

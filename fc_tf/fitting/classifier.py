@@ -6,19 +6,41 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from fc_tf.data.readers.arrays import Images
 from fc_tf.fitting.fit import fit
-from fc_tf.fitting.settings import AUTO
 from fc_tf.model.head import Array, Floats
+from fc_tf.model.load import AUTO
+from fc_tf.utils.errors import UserError
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier of images, whose parameters are `fc_tf.fit`'s keywords.
 
-    `X` is a list of paths, Pillow images or uint8 arrays, or one array. The fitted `fc_tf.Model`
-    is `model_`. Features are cached, so the folds of a search compute each image's only once.
+    `X` is a list of paths, encoded bytes, Pillow images or uint8 arrays, or one array. The features
+    of training images are cached, so the folds of a search share them.
+
+    Args:
+        model: "auto" blends backbones. Whatever `fc_tf.load` takes, or a `Model`, is frozen under
+            a linear head.
+        budget: The time that "auto" may spend for accuracy: "quick", "default" or "best".
+        image_size: A named backbone's input side. 0 is its default.
+        weights: A file, a folder or "hf:OWNER/NAME", in place of the downloaded weights.
+        target: Domains to hold out. They are scored in `model_.report`, and choose nothing.
+        sources: Domains to learn from, if not all the others.
+        engine: What runs the network: "auto", "float32", "litert" or "int8".
+        loss: A file from `learn_loss`, to fit the heads with.
+        bands: The band of each image to read as grey, or three as colours, counted from 1.
+        frame: The page or frame of each image to read, counted from 1.
+        cache_dir: Where features are cached, if not in the user's cache.
+        seed: Decides the order in which fine-tuning sees the images.
+        progress: Whether to show progress bars.
+
+    Attributes:
+        model_: The fitted `fc_tf.Model`.
+        classes_: The sorted labels.
 
     >>> from sklearn.model_selection import cross_val_score
     >>> paths = sorted(Path("photos/street").glob("*/*.png"))
@@ -38,6 +60,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         sources: str | Sequence[str] | None = None,
         engine: str = "",
         loss: str = "",
+        bands: Sequence[int] = (),
+        frame: int = 0,
         cache_dir: str = "",
         seed: int = 0,
         progress: bool = True,
@@ -50,29 +74,61 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.sources = sources
         self.engine = engine
         self.loss = loss
+        self.bands = bands
+        self.frame = frame
         self.cache_dir = cache_dir
         self.seed = seed
         self.progress = progress
 
-    def fit(self, X: Images, y: Any, domains: Any = None) -> Self:
-        """`domains` names each image's source."""
-        self.model_ = fit(X, y, domains=domains, **self.get_params(deep=False))
+    def fit(self, X: Images, y: Any, domains: Any = None, groups: Any = None) -> Self:
+        """Learns from the readable images.
+
+        Args:
+            X: The images.
+            y: Their labels.
+            domains: The source that each comes from.
+            groups: Equal for images of one patient, lesion or burst, which no inner fold parts.
+        """
+        self.model_ = fit(X, y, domains=domains, groups=groups, **self.get_params(deep=False))
         self.classes_ = np.array(self.model_.classes)
         return self
 
     def predict_proba(self, X: Images) -> Floats:
-        """The probability of each of `classes_`; NaN for an unreadable image."""
+        """The probability of each of `classes_`; NaN for an unreadable image.
+
+        Args:
+            X: The images.
+        """
         check_is_fitted(self)
         return self.model_.predict_proba(X, progress=self.progress)
 
     def predict(self, X: Images) -> Array:
-        """Each image's label; None for an unreadable one."""
+        """Each image's label. An unreadable one gets "", or among numbers -1 (or less than any).
+
+        Args:
+            X: The images.
+        """
         probabilities = self.predict_proba(X)
-        labels, unreadable = (
-            self.classes_[probabilities.argmax(axis=1)],
-            np.isnan(probabilities[:, 0]),
-        )
-        return np.where(unreadable, np.array(None), labels) if unreadable.any() else labels
+        # scikit-learn's scorers refuse None. They count this as a wrong answer.
+        no_label = "" if isinstance(self.classes_[0], str) else min(self.classes_[0], 0) - 1
+        labels = self.classes_[probabilities.argmax(axis=1)]
+        return np.where(np.isnan(probabilities[:, 0]), no_label, labels)
+
+    def score(self, X: Images, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the readable images.
+
+        Args:
+            X: The images.
+            y: Their labels.
+            sample_weight: How much each counts.
+        """
+        probabilities = self.predict_proba(X)
+        check_consistent_length(probabilities, y, sample_weight)
+        is_readable = ~np.isnan(probabilities[:, 0])
+        if not is_readable.any():
+            raise UserError("none of the images could be read, so there is no score")
+        weights = is_readable * (1 if sample_weight is None else np.asarray(sample_weight))
+        return accuracy_score(y, self.classes_[probabilities.argmax(axis=1)], sample_weight=weights)
 
     def __sklearn_clone__(self) -> Self:
         """A backbone in memory is never changed, so clones share it."""

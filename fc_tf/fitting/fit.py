@@ -1,32 +1,37 @@
 """`fit`: from labelled images to a model, with figures that say how far to trust it."""
 
-import os
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fc_tf.data.config import ReadingConfig
-from fc_tf.data.labelled import Labelled, holds_domains
+from fc_tf.data.dataset import Partition
 from fc_tf.data.readers.arrays import Images
-from fc_tf.fitting.sample import Sample, assign_roles, read_files, read_memory
-from fc_tf.fitting.settings import AUTO, FitSettings
-from fc_tf.model.load import auto_backbones, find_model, name_of
+from fc_tf.fitting.settings import FitSettings
+from fc_tf.model.load import AUTO, name_of
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
-from fc_tf.utils.paths import AnyPath, local_path
+from fc_tf.utils.paths import AnyPath
 from fc_tf.utils.settings import build, declared
+from fc_tf.utils.text import counted
 
 if TYPE_CHECKING:
-    from fc_tf.fitting.base import Recipe
+    import pandas as pd
+
+    from fc_tf.fitting.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 
 def fit(
-    data: Images | None = None,
+    data: "Images | pd.DataFrame | None" = None,
     /,
     labels: Any = None,
     *,
     domains: Any = None,
+    groups: Any = None,
     images: Images | None = None,
     data_dir: AnyPath | None = None,
     target: str | Sequence[str] | None = None,
@@ -40,17 +45,34 @@ def fit(
     cache_dir: str = "",
     seed: int = 0,
     progress: bool = True,
-    **reading: str,
+    **reading: Any,
 ) -> Model:
     """Fits a classifier that holds up on a new source.
 
-    `data` is a folder or a label file, or else images in memory, with their `labels` and perhaps
-    the `domains` that they come from. A path is read as `data_dir` if it holds domains, and else
-    as `images`; those keywords say which. `target` is held out, and only scored.
-
-    `model="auto"` blends backbones, within a `budget` of "quick", "default" or "best". Whatever
-    `fc_tf.load` takes, or a `Model`, is frozen under a linear head. The other keywords are named as
-    the flags; `reading` takes those for ambiguous files, such as `label_column`.
+    Args:
+        data: A folder, a label file, a DataFrame of a label file's columns, or images in memory.
+            A path is read as `data_dir` if it holds domains, and else as `images`.
+        labels: For images in memory, one string or whole number each.
+        domains: For images in memory, the source that each comes from.
+        groups: For images in memory, equal for those of one patient, lesion or burst. No fold
+            parts a group, nor near copies, which are found unasked.
+        images: In place of `data`: one source, as <class>/<image> or a label file.
+        data_dir: In place of `data`: several sources, as <domain>/<class>/<image> or a label file.
+        target: Domains to hold out. They are scored, and choose nothing.
+        sources: Domains to learn from, if not all the others.
+        model: "auto" blends backbones. Whatever `fc_tf.load` takes, or a `Model`, is frozen under
+            a linear head.
+        budget: The time that "auto" may spend for accuracy: "quick", "default" or "best".
+        image_size: A named backbone's input side. 0 is its default.
+        weights: A file, a folder or "hf:OWNER/NAME", in place of the downloaded weights.
+        engine: What runs the network: "auto", "float32", "litert" or "int8".
+        loss: A file from `learn_loss`, to fit the heads with.
+        cache_dir: Where features are cached, if not in the user's cache.
+        seed: Decides the order in which fine-tuning sees the images.
+        progress: Whether to show progress bars.
+        **reading: For data that could be read in several ways, as the flags of the same names:
+            `dataset`, `layout`, `path_column`, `label_column`, `domain_column`, `group_column`,
+            `class_names`, `match_classes`, `bands` and `frame`.
 
     >>> model = fc_tf.fit("photos", target="street", model="resnet18", image_size=32)
     >>> model.classes, model.report["targets"]["street"]["images"]
@@ -63,82 +85,44 @@ def fit(
         keywords = [*declared(ReadingConfig), "dataset"]
         for name in reading.keys() - keywords:
             raise unknown("keyword", name, [*keywords, *(fit.__kwdefaults__ or ())])
-        given = {"budget": budget, "image_size": image_size, "weights": weights, "seed": seed}
-        given |= {"target": target, "sources": sources, "cache_dir": cache_dir, **reading}
-        given |= {"engine": engine, "loss": loss}
-        given["model"] = repr(model) if isinstance(model, Model) else name_of(model, cache_dir)
+        if sum(one is not None for one in (data, images, data_dir)) > 1:
+            raise UserError("give the images once: first, or as `images`, or as `data_dir`")
+        in_memory = model if isinstance(model, Model) else None
+        given = {"data_dir": data_dir, "target": target, "sources": sources, **reading}
+        given |= {"budget": budget, "image_size": image_size, "weights": weights, "seed": seed}
+        given |= {"engine": engine, "loss": loss, "cache_dir": cache_dir}
+        given["model"] = repr(model) if in_memory else name_of(model, cache_dir)
         settings = build(FitSettings, {k: v for k, v in given.items() if v is not None})
-        base = _given(model, settings) if isinstance(model, Model) else find_base(settings)
-
-        inputs = [one for one in (data, images, data_dir) if one is not None]
-        if len(inputs) != 1:
-            raise UserError("give the images once: first, or as images=, or as data_dir=")
-        if labels is not None:
-            return fit_labelled(read_memory(inputs[0], labels, domains), settings, base)
-        if not isinstance(inputs[0], str | os.PathLike) or domains is not None:
-            raise UserError("labels is missing; give one for each image")
-        path = local_path(inputs[0], "images")
-        if data_dir is not None or (images is None and _holds_domains(path, settings)):
-            settings = replace(settings, data_dir=str(path))
-        else:
-            settings = replace(settings, images=str(path))
-        return fit_labelled(read_files(settings), settings, base)
+        base = settings.base(in_memory)
+        partition = settings.partition(data, labels, images=images, domains=domains, groups=groups)
+        return fit_partition(partition, settings, base)
 
 
-def find_base(settings: FitSettings) -> Model | None:
-    """The model to put a head on; None for `auto`."""
-    if settings.model != AUTO:
-        if settings.budget != FitSettings.budget:
-            raise UserError(f"`budget` is for `model={AUTO}`; add that, or leave it out")
-        return find_model(settings)
-    if settings.image_size:
-        raise UserError(
-            f"`model={AUTO}` has its own image sizes; leave out `image_size`, or name a backbone"
-        )
-    auto_backbones(settings.budget, settings.weights)
-    return None
+def fit_partition(partition: Partition, settings: FitSettings, base: Model | None) -> Model:
+    recipe = choose_recipe(settings, base)
+    from fc_tf.fitting.report import with_report
+    from fc_tf.fitting.validation import cross_validate
 
-
-def fit_labelled(labelled: Labelled, settings: FitSettings, base: Model | None) -> Model:
-    roles, loss = assign_roles(labelled.rows, settings), settings.learned_loss
-    # Only now, so that bad input is refused without waiting for TensorFlow or scikit-learn.
-    load_tensorflow()
-    from fc_tf.fitting import findings, validation
-
-    recipe = make_recipe(settings, base)
-    sample = Sample.of(roles.training, recipe.embed(roles.training))
-    fit_head = recipe.first_head(sample)
-    by_image = validation.across_images(sample, fit_head, recipe.temperatures)
-    by_source = validation.across_sources(sample, fit_head, recipe.temperatures)
-    calibration = by_source or by_image
-
-    model, description = recipe.finish(sample, fit_head), recipe.describe()
-    head = model.require_head()
+    log.info("computing the features of %s", counted(len(partition.sources)))
+    sample = recipe.embed(partition.sources)
+    log.info("cross-validating")
+    validation = cross_validate(recipe, sample)
+    log.info("fitting the classifier")
+    model = recipe.fit(sample)
     card = model.card.followed_by(
-        f"fit: {description['name']}",
+        f"fit: {recipe.describe(sample)['name']}",
         classes=sample.classes,
         domains=tuple(dict.fromkeys([*model.card.domains, *sample.training_domains()])),
     )
-    temperature = calibration.temperature if calibration else recipe.usual_temperature
-    model = replace(model, head=head.scaled(temperature), card=card)
-    evidence = findings.Evidence(labelled, roles, sample, by_image, by_source, description, loss)
-    return findings.reported(model, evidence, base)
+    model = replace(model, head=model.require_head().scaled(validation.temperature), card=card)
+    return with_report(model, partition, recipe, sample, validation)
 
 
-def _given(model: Model, settings: FitSettings) -> Model:
-    if settings.weights or settings.image_size or settings.budget != FitSettings.budget:
-        raise UserError("a Model is used as it is; leave out weights, image_size and budget")
-    model = replace(model, cache=settings.cache) if settings.cache_dir else model
-    return model.on_engine(settings.engine) if settings.engine else model
-
-
-def make_recipe(settings: FitSettings, base: Model | None, may_tune: bool = True) -> "Recipe":
+def choose_recipe(settings: FitSettings, base: Model | None, may_tune: bool = True) -> "Recipe":
+    """The slow imports wait until here, so that bad input is refused at once."""
+    _ = settings.learned_loss
+    load_tensorflow()
     from fc_tf.fitting.blend import Blend
-    from fc_tf.fitting.probe import Probe
+    from fc_tf.fitting.recipe import LinearProbe
 
-    return Blend(settings, may_tune) if base is None else Probe(base, settings)
-
-
-def _holds_domains(path: AnyPath, settings: FitSettings) -> bool:
-    is_implied = settings.target or settings.sources or settings.dataset != FitSettings.dataset
-    return bool(is_implied) or holds_domains(local_path(path, "images"), settings.data_config)
+    return Blend(settings, may_tune) if base is None else LinearProbe(base, settings)

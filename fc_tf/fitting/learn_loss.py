@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from fc_tf.data.benchmark import Source, Split
-from fc_tf.data.labelled import Row
+from fc_tf.data.dataset import Dataset
 from fc_tf.data.splits import subsample
-from fc_tf.fitting.fit import find_base, make_recipe
-from fc_tf.fitting.sample import Sample, assign_roles, read_files
+from fc_tf.fitting.fit import choose_recipe
+from fc_tf.fitting.sample import Sample
 from fc_tf.fitting.settings import AUTO, MODELS, FitSettings
 from fc_tf.methods.itl.config import SearchConfig
 from fc_tf.model.engines import ENGINES
@@ -82,7 +82,7 @@ def _on_features(options: FeatureSearch, settings: Settings) -> Path:
     if bool(options.data_dirs) == bool(fitting.data_dir) and fitting.dataset == "folder":
         raise UserError("`model` needs either `data_dir` (one data set) or `data_dirs` (several)")
     each = [replace(fitting, data_dir=path) for path in options.data_dirs] or [fitting]
-    base = find_base(fitting)
+    base = fitting.base()
     inputs = *(one.data_dir for one in each), *fitting.files
     out = Output.file(options.out, options.overwrite, inputs)
     rows = list(map(_source_rows, each))
@@ -96,20 +96,19 @@ def _on_features(options: FeatureSearch, settings: Settings) -> Path:
     return Path(options.out)
 
 
-def _source_rows(settings: FitSettings) -> list[Row]:
-    rows = read_files(settings).rows
+def _source_rows(settings: FitSettings) -> Dataset:
     try:
-        rows = assign_roles(rows, settings).training
+        rows = settings.partition().sources
     except UserError as error:
         raise UserError(f"in {settings.data_dir or settings.dataset}: {error}") from None
     _check(settings, {(row.domain, row.label) for row in rows})
     return rows
 
 
-def _embedded(rows: list[Row], settings: FitSettings, base: Model | None) -> list[Source]:
+def _embedded(rows: Dataset, settings: FitSettings, base: Model | None) -> list[Source]:
     """Of a blend's views, the first stands for all."""
-    recipe = make_recipe(settings, base, may_tune=False)
-    sample = Sample.of(rows, recipe.embed(rows))
+    recipe = choose_recipe(settings, base, may_tune=False)
+    sample = recipe.embed(rows)
     _check(settings, set(zip(sample.domains, sample.labels, strict=True)))
     return as_sources(sample, sample.features[:, : recipe.first_width], settings.seed)
 

@@ -21,9 +21,7 @@ _CHUNK = 96
 _MAX_COSINES = 2 * 10**7
 
 
-def name_features(
-    classes: Sequence[Label], backbone: BackboneSettings, cache: Cache
-) -> Floats | None:
+def embed(classes: Sequence[Label], backbone: BackboneSettings, cache: Cache) -> Floats | None:
     """[classes, H], of length 1. None where the names are mere numbers, as `7` and `n0153` are."""
     names = [re.sub(r"[\s_]+", " ", str(name)).strip().lower() for name in classes]
     if len({re.sub(r"[\d\W]", "", name) for name in names}) == 1:

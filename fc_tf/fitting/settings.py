@@ -1,19 +1,23 @@
-"""What `load` and `fit` are told, under the names of their flags."""
+"""What `fit` is told, under the names of its flags."""
 
-from dataclasses import dataclass, fields
+import logging
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from fc_tf.data.config import DATASETS, DataConfig, ReadingConfig
+from fc_tf.data.dataset import Partition, read
 from fc_tf.methods.loss_file import LearnedLoss, find_learned, names_a_file
-from fc_tf.model.load import AUTO, BUDGETS, DEFAULT_BACKBONE, MODELS, ModelSettings
+from fc_tf.model.load import AUTO, BUDGETS, MODELS, ModelSettings, auto_backbones, find_model
+from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.settings import declared, setting
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class FitSettings(ReadingConfig, ModelSettings):
-    model: str = setting(
-        "", f"{AUTO}, {MODELS}; by default {AUTO}, or with `images` {DEFAULT_BACKBONE}"
-    )
+    model: str = setting(AUTO, f"{AUTO}, {MODELS}")
     budget: str = setting("default", "the time that `model=auto` may take", choices=tuple(BUDGETS))
     data_dir: str = setting("", "several sources: <domain>/<class>/<image>, or a label file")
     images: str = setting("", "one source: <class>/<image>; one image a class is enough")
@@ -29,10 +33,35 @@ class FitSettings(ReadingConfig, ModelSettings):
             raise UserError(f"`loss={self.loss}` is no file; fit takes a file from learn_loss")
         return find_learned(self.loss) if self.loss else None
 
-    @property
-    def data_config(self) -> DataConfig:
+    def partition(self, data: Any = None, labels: Any = None, **others: Any) -> Partition:
+        """The sources and targets of what `read` takes; by default, of `data_dir` or `images`."""
         names = declared(DataConfig).keys() - {"image_size"}
+        target = () if self.target == ("none",) else self.target
         shared = {f.name: getattr(self, f.name) for f in fields(self) if f.name in names}
-        if self.target == ("none",):
-            shared["target"] = ()
-        return DataConfig(**shared)
+        config = DataConfig(**shared | {"target": target})
+        dataset = read(data, labels, config=config, **{"images": self.images or None, **others})
+        partition = dataset.partition(target, self.sources)
+        if dataset.layout:
+            log.info("%s", dataset.layout)
+        for warning in partition.warnings:
+            log.warning("%s", warning)
+        return partition
+
+    def base(self, given: Model | None = None) -> Model | None:
+        """The model to put a head on, which is `given` or else named; None for `auto`."""
+        if self.model == AUTO:
+            if self.image_size:
+                raise UserError(
+                    f"`model={AUTO}` has its own image sizes; "
+                    "leave out `image_size`, or name a backbone as `model`"
+                )
+            auto_backbones(self.budget, self.weights)  # Refuses bad `weights` before any work.
+            return None
+        if self.budget != FitSettings.budget:
+            raise UserError(f"`budget` is for `model={AUTO}`; use that, or leave it out")
+        if given is None:
+            return find_model(self)
+        if self.weights or self.image_size:
+            raise UserError("a Model is used as it is; leave out `weights` and `image_size`")
+        given = replace(given, cache=self.cache) if self.cache_dir else given
+        return given.on_engine(self.engine or given.engine)

@@ -1,17 +1,19 @@
-"""How a way to fit a head does on images that it was not fitted to. No target is within reach."""
+"""How a recipe does on images that it was not fitted to. No target is within reach."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import softmax
 
+from fc_tf.data.splits import grouped_folds
+from fc_tf.fitting.recipe import Recipe
 from fc_tf.fitting.sample import Sample
-from fc_tf.metrics.answers import Answers
-from fc_tf.metrics.probes import held_out_folds
-from fc_tf.model.head import Array, LinearHead
+from fc_tf.metrics.scores import Predictions
+from fc_tf.model.head import Array
 from fc_tf.model.head_fitting import temperature
 
 FOLDS = 5
@@ -21,41 +23,82 @@ _MAX_LOGITS = 2 * 10**7
 
 GAIN, REACH = 0.06, 0.24
 """As angles: what one more source adds, and half the range. `benchmarks.ingredients` fits both."""
-
-FitHead = Callable[[Array], LinearHead]
-"""Fits a head to the sample's rows in a mask."""
-Bounds = tuple[float, float]
+MIN_WRONG_LABEL_PROBABILITY = 0.99
+"""Under this, a weak backbone's own mistakes get in; `benchmarks.wrong_labels` measures that."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    answers: Answers
-    """Their positions are in the sample, and their probabilities calibrated."""
+    predictions: Predictions
+    """Their positions are in the sample."""
+    logits: Array
+    """Already multiplied by `temperature`."""
     temperature: float
     folds: int
 
 
-def across_images(sample: Sample, fit_head: FitHead, temperatures: Bounds) -> HeldOut | None:
-    """Stratified folds, which say nothing of a new source. A class's only image stays in."""
-    return _predict(sample, fit_head, held_out_folds(sample.labels, FOLDS, seed=0), temperatures)
-
-
-def across_sources(sample: Sample, fit_head: FitHead, temperatures: Bounds) -> HeldOut | None:
+@dataclass(frozen=True)
+class Validation:
+    across_images: HeldOut | None
+    """Stratified folds, which say nothing of a new source."""
+    across_sources: HeldOut | None
     """Each source, as the others would label it."""
-    groups = sample.domains % _MAX_SOURCE_FOLDS
-    folds = [groups == group for group in np.unique(groups)]
-    return _predict(sample, fit_head, folds, temperatures)
+    temperature: float
+    """Calibrates the recipe's logits for the harder of the two."""
+
+
+def cross_validate(recipe: Recipe, sample: Sample) -> Validation:
+    by_image = hold_out(recipe, sample, grouped_folds(sample.labels, sample.groups, FOLDS))
+    turns = sample.domains % _MAX_SOURCE_FOLDS
+    by_source = hold_out(recipe, sample, (turns == turn for turn in np.unique(turns)))
+    hardest = by_source or by_image
+    factor = hardest.temperature if hardest else recipe.usual_temperature
+    return Validation(by_image, by_source, factor)
+
+
+def hold_out(recipe: Recipe, sample: Sample, folds: Iterable[Array]) -> HeldOut | None:
+    """Predicts each fold from the images that share no group with it.
+
+    Images of a class that those lack cannot be got right, and are left out.
+    """
+    labels, classes = sample.labels, len(sample.classes)
+    share = _MAX_LOGITS / (len(labels) * classes)
+    is_scored = np.random.default_rng(0).random(len(labels)) < share
+    parts = []
+    for fold in folds:
+        kept = ~np.isin(sample.groups, sample.groups[fold])
+        known = np.bincount(labels[kept], minlength=classes) > 0
+        scored = np.flatnonzero(fold & known[labels] & is_scored)
+        if known.sum() > 1 and len(scored):
+            head = recipe.frozen_head(sample, kept)
+            logits = head.logits(sample.features[scored]).astype(np.float32)
+            logits[:, ~known] = logits.min(axis=1, keepdims=True)
+            parts.append((scored, logits))
+    if not parts:
+        return None
+    positions, logits = map(np.concatenate, zip(*parts, strict=True))
+    factor = temperature(logits, labels[positions], recipe.temperatures)
+    logits *= factor
+    names = sample.dataset.take(positions).labels
+    predictions = Predictions.of(lambda rows: softmax(rows, axis=1), sample.classes, logits, names)
+    return HeldOut(replace(predictions, positions=positions), logits, factor, len(parts))
 
 
 def expected_accuracy(
-    held_out_accuracies: list[float], gain: float = GAIN, reach: float = REACH
+    held_out_accuracies: list[float],
+    interval: Iterable[float] = (),
+    gain: float = GAIN,
+    reach: float = REACH,
 ) -> dict[str, float]:
-    """Plain accuracy on a new source, from the accuracy on each source while it was held out."""
+    """Plain accuracy on a new source, from the accuracy on each source while it was held out.
+
+    The range takes in the `interval` of all those images, which matters where they are few.
+    """
     centre = angle(np.mean(held_out_accuracies)) + gain
-    ends = {"estimate": centre, "low": centre - reach, "high": centre + reach}
-    return {
-        name: round(math.sin(min(max(at, 0), math.pi / 2)) ** 2, 3) for name, at in ends.items()
-    }
+    angles = np.clip([centre, centre - reach, centre + reach], 0, math.pi / 2)
+    estimate, *ends = *np.sin(angles) ** 2, *interval
+    figures = {"estimate": estimate, "low": min(ends), "high": max(ends)}
+    return {name: round(float(figure), 3) for name, figure in figures.items()}
 
 
 def angle(accuracy: Any) -> Any:
@@ -63,24 +106,28 @@ def angle(accuracy: Any) -> Any:
     return np.arcsin(np.sqrt(accuracy))
 
 
-def _predict(
-    sample: Sample, fit_head: FitHead, folds: list[Array], temperatures: Bounds
-) -> HeldOut | None:
-    """Images of a class that their fold alone holds cannot be got right, and are left out."""
-    labels, classes = sample.labels, len(sample.classes)
-    share = _MAX_LOGITS / (len(labels) * classes)
-    is_scored = np.random.default_rng(0).random(len(labels)) < share
-    parts = []
-    for fold in folds:
-        known = np.bincount(labels[~fold], minlength=classes) > 0
-        scored = np.flatnonzero(fold & known[labels] & is_scored)
-        if known.sum() > 1 and len(scored):
-            logits = fit_head(~fold).logits(sample.features[scored]).astype(np.float32)
-            logits[:, ~known] = logits.min(axis=1, keepdims=True)
-            parts.append((scored, logits))
-    if not parts:
-        return None
-    positions, logits = map(np.concatenate, zip(*parts, strict=True))
-    factor = temperature(logits, labels[positions], temperatures)
-    answers = Answers.of(positions, labels[positions], softmax(factor * logits, axis=1))
-    return HeldOut(answers, factor, len(parts))
+def likely_wrong_labels(held_out: HeldOut) -> Predictions:
+    """The held-out images whose label is almost surely wrong, the surest first."""
+    doubts, predictions = wrong_label_probabilities(held_out), held_out.predictions
+    doubted = np.flatnonzero((doubts >= MIN_WRONG_LABEL_PROBABILITY) & ~predictions.right)
+    return predictions[doubted[np.argsort(-doubts[doubted], kind="stable")]]
+
+
+def wrong_label_probabilities(held_out: HeldOut) -> Array:
+    """Under uniform label noise, whose rate is fitted with a temperature by maximum likelihood.
+
+    Where the model's own uncertainty explains its mistakes, the rate is 0 and no label is doubted.
+    """
+    logits, labels = held_out.logits, held_out.predictions.labels
+
+    def if_right_and_if_wrong(log_temperature: float, rate: float) -> tuple[Array, Array]:
+        scaled = np.multiply(logits, math.exp(log_temperature), dtype=float)
+        of_label = softmax(scaled, axis=1)[np.arange(len(labels)), labels]
+        return (1 - rate) * of_label, rate * (1 - of_label) / (logits.shape[1] - 1)
+
+    def surprise(parameters: Array) -> float:
+        return -np.log(np.add(*if_right_and_if_wrong(*parameters))).sum()
+
+    fitted = minimize(surprise, [0.3, 0.05], bounds=[(-1, 3), (1e-6, 0.45)])
+    if_right, if_wrong = if_right_and_if_wrong(*fitted.x)
+    return if_wrong / (if_right + if_wrong)

@@ -7,7 +7,7 @@ reach its tuning.
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, LinearSVC
+
+from fc_tf.data.splits import grouped_folds, ranks_within_class
 
 Features = NDArray[np.floating]
 Labels = NDArray[np.integer]
@@ -35,12 +37,15 @@ PAIRWISE_LIMIT = 4000
 class Examples:
     features: Features
     labels: Labels
+    groups: Labels | None = None
+    """Equal for those that the folds of a search must keep together."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, chosen: Mask) -> "Examples":
-        return Examples(self.features[chosen], self.labels[chosen])
+        groups = None if self.groups is None else self.groups[chosen]
+        return Examples(self.features[chosen], self.labels[chosen], groups)
 
     def accuracy_of(self, predicted: Labels) -> float:
         return float(np.mean(predicted == self.labels))
@@ -53,22 +58,6 @@ class Examples:
         """That share of each class, and at least one example of it."""
         quota = np.maximum(1, np.round(share * np.bincount(self.labels)))
         return self[ranks_within_class(self.labels, rng) < quota[self.labels]]
-
-
-def ranks_within_class(labels: Labels, rng: np.random.Generator) -> Labels:
-    """Numbers each class's examples from 0, in random order."""
-    order = np.lexsort((rng.random(len(labels)), labels))
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return ranks
-
-
-def held_out_folds(labels: Labels, count: int, seed: int) -> list[Mask]:
-    """Stratified folds. A class's only example is never held out, so each fit sees every class."""
-    fold = ranks_within_class(labels, np.random.default_rng(seed)) % count
-    can_be_spared = np.bincount(labels)[labels] > 1
-    masks = (can_be_spared & (fold == index) for index in range(count))
-    return [mask for mask in masks if mask.any()]
 
 
 def svm(train: Examples, queries: Features, seed: int, out_of: int = 0) -> Labels:
@@ -117,7 +106,7 @@ def _kernel_svm(train: Examples, queries: Features, seed: int) -> Labels:
     hits = np.zeros((len(KERNELS), len(COSTS)))
     for kernel_hits, kernel in zip(hits, KERNELS, strict=True):
         gram = kernel(features)
-        for held in held_out_folds(labels, FOLDS, seed):
+        for held in grouped_folds(labels, train.groups, FOLDS, seed):
             within, across = gram[np.ix_(~held, ~held)], gram[np.ix_(held, ~held)]
             kernel_hits += [
                 np.sum(predicted == labels[held])
@@ -148,7 +137,7 @@ def _machine(cost: float) -> SVC:
 def _linear_svm(train: Examples, queries: Features, seed: int) -> Labels:
     centre = train.features.mean(axis=0)
     length = np.sqrt(train.features.var(axis=0).sum()) or 1
-    train = Examples((train.features - centre) / length, train.labels)
+    train = replace(train, features=(train.features - centre) / length)
 
     def predict(cost: float, examples: Examples, features: Features) -> Labels:
         machine = LinearSVC(C=cost, dual=True, tol=0.1, max_iter=200, random_state=seed)
@@ -156,7 +145,7 @@ def _linear_svm(train: Examples, queries: Features, seed: int) -> Labels:
 
     # With this many examples, one fold is enough.
     hits = np.zeros(len(COSTS))
-    for held in held_out_folds(train.labels, FOLDS, seed)[:1]:
+    for held in grouped_folds(train.labels, train.groups, FOLDS, seed)[:1]:
         fitting, check = train[~held], train[held]
         hits += [np.sum(predict(cost, fitting, check.features) == check.labels) for cost in COSTS]
     return predict(COSTS[hits.argmax()], train, (queries - centre) / length)

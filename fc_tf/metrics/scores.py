@@ -126,6 +126,8 @@ class Predictions:
 
 def remarks(scores: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """What belongs under a printed score, as headings and texts."""
+    for caveat in scores.get("flattered_by", ()):
+        yield "  but", caveat
     if scores.get("unknown_classes"):
         yield "  unknown", unknown_remark(scores)
     if worst := scores.get("worst_classes"):

@@ -68,8 +68,10 @@ def score_target(
             scores["unseen_accuracy"] = unseen.accuracy
 
     if probes != "none" and len(target.probe_train) and len(target.probe_test):
-        train = Examples(features_of(target.probe_train), target.probe_train.labels)
-        test = Examples(features_of(target.probe_test), target.probe_test.labels)
+        train, test = (
+            Examples(features_of(split), split.labels, split.groups)
+            for split in (target.probe_train, target.probe_test)
+        )
         probed, predicted = _probe(train, test, seed)
         scores |= probed
         if probes == "full":
@@ -105,17 +107,21 @@ def projected_sample(target: Target) -> Split:
 def project_target(target: Target, features_of: FeaturesOf) -> dict[str, Any]:
     """One entry of target_pca.json: two principal components, of the same images for any model."""
     sample = projected_sample(target)
-    points = np.zeros((len(sample), 2))
-    if len(sample) > 1:
-        features = np.asarray(features_of(sample), np.float64)
-        axes = min(2, features.shape[1])
-        with np.errstate(invalid="ignore"):  # Constant features have no variance to explain.
-            points[:, :axes] = PCA(axes, random_state=0).fit_transform(features)
+    points = principal_components(np.asarray(features_of(sample), np.float64))
     return {
         "points": points.round(3).tolist(),
         "labels": sample.labels.tolist(),
         "classes": list(target.classes),
     }
+
+
+def principal_components(features: Features) -> Features:
+    """The first two, or zeros where there are fewer."""
+    points, axes = np.zeros((len(features), 2)), min(2, features.shape[1])
+    if len(features) > 1:
+        with np.errstate(invalid="ignore"):  # Constant features have no variance to explain.
+            points[:, :axes] = PCA(axes, random_state=0).fit_transform(features)
+    return points
 
 
 def _probe(

@@ -28,6 +28,8 @@ class Embedded:
     digests: NDArray[np.uint64]
     thumbnails: Pixels
     readable: NDArray[np.bool_]
+    doubts: NDArray[np.object_]
+    """Each image's `Prepared.doubts`. The caller words them, once for all its images."""
 
     def readable_parts(self) -> tuple[Floats, NDArray[np.uint64], Pixels]:
         kept = slice(None) if self.readable.all() else self.readable
@@ -57,7 +59,9 @@ def embed_chunks(
             features = extract(np.stack([one.pixels for one in prepared]))
             features[~readable] = np.nan
             digests = np.array([one.digest for one in prepared], np.uint64)
-            yield Embedded(features, digests, np.stack([p.thumbnail for p in prepared]), readable)
+            thumbnails = np.stack([one.thumbnail for one in prepared])
+            doubts = np.fromiter((one.doubts for one in prepared), object)
+            yield Embedded(features, digests, thumbnails, readable, doubts)
             progress.update(len(chunk))
             chunk = upcoming.result()
 
@@ -71,4 +75,5 @@ def embed_all(
         np.concatenate([chunk.digests for chunk in chunks]),
         np.concatenate([chunk.thumbnails for chunk in chunks]),
         np.concatenate([chunk.readable for chunk in chunks]),
+        np.concatenate([chunk.doubts for chunk in chunks]),
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fc_tf import migrations
+from fc_tf.data.splits import ranks_within_class
 from fc_tf.model.head import Array, LinearHead
 from fc_tf.utils.files import check_format, naming_damage
 
@@ -82,8 +83,6 @@ def reference_set(exemplars: Exemplars | None) -> Exemplars | None:
 
 def evenly(labels: Array, domains: Array, most: int) -> Array:
     """The positions of `most` examples, or of one a class, from each class's sources in turn."""
-    from fc_tf.metrics.probes import ranks_within_class  # scikit-learn is slow to import.
-
     rng = np.random.default_rng(0)
     in_cell = ranks_within_class(labels * (domains.max() + 1) + domains, rng)
     order = np.lexsort((rng.random(len(labels)), in_cell, labels))

@@ -78,8 +78,13 @@ def ridge(
     mean = np.average(inputs, axis=0, weights=weights)
     roots = np.sqrt(weights)[:, None]
     rows = (inputs - mean) * roots
-    gram = rows.T @ rows + penalty * np.eye(len(mean))
-    kernel = scipy.linalg.solve(gram, (targets.T @ (rows * roots)).T, assume_a="pos")
+    is_dual = len(rows) < len(mean)  # The smaller of two equivalent systems.
+    gram = rows @ rows.T if is_dual else rows.T @ rows
+    gram[np.diag_indices_from(gram)] += penalty
+    if is_dual:
+        kernel = (targets.T @ (scipy.linalg.solve(gram, rows, assume_a="pos") * roots)).T
+    else:
+        kernel = scipy.linalg.solve(gram, (targets.T @ (rows * roots)).T, assume_a="pos")
     return kernel, targets.T @ weights / weights.sum() - mean @ kernel
 
 

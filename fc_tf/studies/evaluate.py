@@ -1,17 +1,18 @@
-"""Scores any served model on target domains, as training scores its own."""
+"""`evaluate`: scores any model on target domains, with the scorer and the probes of `train`."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fc_tf.data.benchmark import Split, Target
 from fc_tf.data.config import DataConfig
 from fc_tf.methods.config import RunConfig
 from fc_tf.metrics.decathlon import decathlon_score
+from fc_tf.metrics.scores import unknown_remark
 from fc_tf.metrics.targets import score_target
 from fc_tf.model.head import Floats
 from fc_tf.model.model import Model
@@ -21,6 +22,7 @@ from fc_tf.utils.errors import UserError
 from fc_tf.utils.paths import local_path
 from fc_tf.utils.progress import progress_bar
 from fc_tf.utils.settings import Settings, declared
+from fc_tf.utils.text import table
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,10 @@ def data_config(settings: Settings, model: Model, run: RunFolder | None) -> RunC
     """The data to evaluate on, at the model's size: what the flags name, or else the run's."""
     if not settings.keys() & {"dataset", "data_dir"}:
         if run is None:
-            raise UserError("`data_dir` is missing; name a folder of <domain>/<class>/<image>")
+            raise UserError(
+                "`data_dir` is missing; name a folder of <domain>/<class>/<image>, "
+                "or one source as `images`"
+            )
         settings = {**run.read_settings(), **settings}
     names = declared(DataConfig).keys() - {"image_size"}
     data = {name: value for name, value in settings.items() if name in names}
@@ -80,6 +85,9 @@ def evaluate(
     probabilities_of = model.head.probabilities if model.head else None
     scores = {}
     for target in progress_bar(targets, unit=" targets"):
+        # Unrelated data sets all number their classes, so only a shared word shows a shared class.
+        if any(name in classes and not name.isdigit() for name in target.classes):
+            target = replace(target, known_classes=True)
         scores[target.name] = {
             **score_target(target, features_of, probabilities_of, classes, probes, seed),
             "trained_on": target.name in seen,
@@ -95,19 +103,26 @@ def evaluate(
     return result
 
 
-def table(result: Mapping[str, Any]) -> str:
+def summary(result: Mapping[str, Any]) -> str:
     """Accuracies in percent, with a column for each target."""
-    seen = {name for name, scores in result["targets"].items() if scores["trained_on"]}
-    columns = {name: _rows(scores) for name, scores in result["targets"].items()}
-    frame = 100 * pd.DataFrame(columns)
-    if frame.empty:
+    targets = result["targets"]
+    columns = [(name + "*" * own["trained_on"], _rows(own)) for name, own in targets.items()]
+    titles = list(dict.fromkeys(title for _, rows in columns for title in rows))
+    if not titles:
         return "Nothing to measure: no head knows these classes, and no probe was fitted."
-    unseen = frame.drop(columns=list(seen))
-    frame = frame.rename(columns={name: f"{name}*" for name in seen})
-    if len(columns) > 1 and not unseen.empty:
-        frame.insert(len(columns), "mean", unseen.mean(axis=1, skipna=False), allow_duplicates=True)
-    lines = [frame.rename_axis(columns="Accuracy, %").to_string(float_format="%.1f", na_rep="-")]
-    if seen:
+    unseen = [_rows(own) for own in targets.values() if not own["trained_on"]]
+    if len(targets) > 1 and unseen:
+        shared = (title for title in titles if all(title in rows for rows in unseen))
+        columns.append(("mean", {title: fmean(rows[title] for rows in unseen) for title in shared}))
+    cells = [
+        [title, *(f"{100 * rows[title]:.1f}" if title in rows else "-" for _, rows in columns)]
+        for title in titles
+    ]
+    lines = [table(cells, ["Accuracy, %", *(name for name, _ in columns)])]
+    for name, scores in targets.items():
+        if scores.get("unknown_classes"):
+            lines.append(f"{name}: {unknown_remark(scores)}")
+    if len(unseen) < len(targets):
         lines.append("* The model was trained on it. No mean includes it.")
     for probe, score in result.get("decathlon_score", {}).items():
         lines.append(f"Decathlon score, {probe.upper()}: {score:.0f}")

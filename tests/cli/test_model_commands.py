@@ -133,6 +133,7 @@ def test_evaluate_marks_a_training_domain_wherever_it_lies_now(succeed):
 def test_evaluate_gives_new_classes_probes_and_decathlon_domains_a_score(succeed):
     Path("data/home/red").rename("data/home/crimson")
     Path("data/home/blue").rename("data/home/navy")
+    Path("data/home/green").rename("data/home/lime")
     Path("data/home").rename("data/dtd")
     succeed("evaluate --model=fitted --data_dir=data --target=dtd --probes=basic --out=scores.json")
     result = json.loads(Path("scores.json").read_text())

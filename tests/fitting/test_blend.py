@@ -9,7 +9,7 @@ from PIL import Image
 
 import fc_tf
 from fc_tf.cli import execute
-from fc_tf.fitting import blend, names, tuning
+from fc_tf.fitting import blend, names
 from fc_tf.model.engines.interpreter import Interpreter
 from fc_tf.model.load import BUDGETS, Budget
 
@@ -18,7 +18,7 @@ from fc_tf.model.load import BUDGETS, Budget
 def small(monkeypatch):
     monkeypatch.setitem(BUDGETS, "default", Budget({"dinov2_small": 28}, tunes=True))
     monkeypatch.setitem(BUDGETS, "quick", Budget({"dinov2_small": 28}, tunes=False))
-    monkeypatch.setitem(tuning.TRAINING, "steps", 3)
+    monkeypatch.setitem(blend.TUNING, "steps", 3)
 
 
 def stripes(count, seed=0):
@@ -30,7 +30,7 @@ def stripes(count, seed=0):
 
 def test_the_default_goes_from_folders_to_an_export(tmp_path, paint, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(tuning.TRAINING, "steps", 2)
+    monkeypatch.setitem(blend.TUNING, "steps", 2)
     for domain in ("shop", "street", "studio"):
         for colour in ("blue", "red"):
             paint(tmp_path / "photos" / domain / colour, colour, 1)
@@ -81,9 +81,9 @@ def test_one_image_a_class_is_enough(small, budget):
 def test_more_classes_than_tuning_can_hold_are_left_frozen(small, monkeypatch):
     monkeypatch.setattr(blend, "MAX_TUNING_IMAGES", 10)
     images, _ = stripes(20)
-    model = fc_tf.fit(np.concatenate([images, images // 8 * 8]), np.arange(40) % 20)
+    model = fc_tf.fit(images, np.arange(20))
     assert "tuned" not in model.report["recipe"]["name"]
-    assert model.report["across_images"]["accuracy"] > 0.9
+    assert np.mean(model.predict(images // 8 * 8)["label"] == np.arange(20)) > 0.9
 
 
 def test_names_are_trusted_as_far_as_they_describe_the_images():
@@ -93,3 +93,19 @@ def test_names_are_trusted_as_far_as_they_describe_the_images():
     assert names.trust(texts, features, labels) == 1
     assert names.trust(rng.normal(size=(30, 64)), features, labels) < 0.3
     assert names.trust(-texts, features, labels) == 0
+
+
+def test_a_fold_weighs_the_names_without_its_own_labels(small, monkeypatch):
+    weighed, trust = [], names.trust
+    monkeypatch.setattr(names, "embed", lambda classes, *_: np.eye(2, 384, dtype=np.float32))
+    monkeypatch.setattr(names, "trust", lambda *of: weighed.append(len(of[2])) or trust(*of))
+    fc_tf.fit(*stripes(20), budget="quick")
+    assert weighed[:5] == [16] * 5 and set(weighed[5:]) == {20}
+
+
+def test_one_source_gets_the_blend_on_the_command_line_too(small, tmp_path, paint, capsys):
+    for number, colour in enumerate(("blue", "red")):
+        paint(tmp_path / "few" / str(number), colour, 2)
+    flags = [f"--images={tmp_path / 'few'}", f"--out={tmp_path / 'model'}", "--budget=quick"]
+    assert execute(["fit", *flags]) == 0
+    assert "a blend of" in capsys.readouterr().out

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import fc_tf
@@ -143,10 +144,10 @@ def test_a_keras_file_with_code_in_it_is_not_run(tmp_path):
         ((RED, [0]), {}, "put a single image in a list"),
         (([RED, BLUE], [0]), {}, "labels has 1 entries for 2 images"),
         (([RED, BLUE], [0, None]), {}, r"labels\[1\]"),
-        (([RED, BLUE], [1, 1]), {}, "only the class 1"),
-        (([RED, BLUE],), {}, "labels is missing"),
+        (([RED, BLUE], [1, 1]), {}, "only one class, 1"),
+        (([RED, BLUE],), {}, "`labels` is missing"),
         (([RED, BLUE], [0, 1]), {"target": "street"}, "have none"),
-        (([RED, BLUE], [0, 1]), {"domains": ["a", "b"], "target": "c"}, "unknown --target"),
+        (([RED, BLUE], [0, 1]), {"domains": ["a", "b"], "target": "c"}, "unknown `target`"),
         (([RED, BLUE], [0, 1]), {"budgte": "quick"}, "did you mean 'budget'"),
         (([RED, BLUE], [0, 1]), {"image_size": 64}, "leave out"),
         (([RED, BLUE], [0, 1]), {"model": 7}, "a name, a path or a Keras model"),
@@ -161,3 +162,24 @@ def test_bad_input_names_the_argument_and_the_fix(arguments, keywords, message):
 def test_a_model_without_a_head_says_so(network):
     with pytest.raises(UserError, match="run `fit`"):
         fc_tf.load(network).predict([RED])
+
+
+@pytest.mark.parametrize("names", [("red", "blue"), (0, 1)])
+def test_an_unreadable_image_does_not_break_a_score(names, network, tmp_path):
+    (tmp_path / "broken.jpg").write_text("no image")
+    images = [RED, BLUE, RED // 2, BLUE // 2, tmp_path / "broken.jpg"]
+    labels = [*names, *names, names[0]]
+    classifier = fc_tf.ImageClassifier(network).fit(images, labels)
+    assert classifier.score(images, labels) == 1
+    assert classifier.predict(images)[-1] not in names
+    assert get_scorer("accuracy")(classifier, images, labels) == 0.8
+    folds = [([0, 1], [2, 3, 4]), ([2, 3, 4], [0, 1])]
+    assert cross_val_score(classifier, images, labels, cv=folds).tolist() == [1, 1]
+
+
+def test_features_learned_on_the_sources_give_no_range(photos, tmp_path):
+    settings = {"method": "agg", "steps": 0, "backbone": "lenet", "probes": "none"}
+    fc_tf.train(fc_tf.make_config(settings, data_dir=photos, target="street", run_dir=tmp_path))
+    report = fc_tf.fit(photos, target="street", model=tmp_path).report
+    assert report["expected_accuracy"] is None
+    assert "learned its features on these sources" in report["across_sources"]["flattered_by"][0]

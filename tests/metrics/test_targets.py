@@ -8,6 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 from fc_tf.data.benchmark import Split, Target
+from fc_tf.data.splits import grouped_folds
 from fc_tf.metrics import probes
 from fc_tf.metrics.probes import Examples
 from fc_tf.metrics.scores import Predictions, remarks
@@ -124,9 +125,7 @@ def test_the_svm_is_a_grid_search_over_the_authors_grid():
     features, queries = rng.normal(0, 10, (2, 150, 3))
     labels = (np.linalg.norm(features, axis=1) > 15).astype(int)
     costs = [1, 10, 100, 1000]
-    folds = [
-        (np.where(~held)[0], np.where(held)[0]) for held in probes.held_out_folds(labels, 3, 0)
-    ]
+    folds = [(np.where(~held)[0], np.where(held)[0]) for held in grouped_folds(labels, None, 3)]
     grid = [{"kernel": ["linear"], "C": [1]}, *({"gamma": [g], "C": costs} for g in (1e-3, 1e-4))]
     search = GridSearchCV(SVC(), grid, cv=folds).fit(features, labels)
     assert search.best_estimator_.kernel == "rbf"

@@ -126,7 +126,7 @@ def test_fit_takes_what_was_learned_and_says_what_it_has_seen(photos, tmp_path, 
     report = json.loads((tmp_path / "classifier" / "report.json").read_text())
     assert "learned loss" in report["recipe"]["name"]
     assert report["targets"]["studio"]["accuracy"] == 1
-    assert sum("--loss was learned on" in warning for warning in report["warnings"]) == 2
+    assert sum("`loss` was learned on" in warning for warning in report["warnings"]) == 2
 
 
 def test_one_loss_is_learned_across_sets_of_other_classes(photos):
