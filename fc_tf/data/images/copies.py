@@ -2,7 +2,7 @@
 
 Coarse outlines of each thumbnail, in many poses, propose a few partners for it. Each proposed pair
 is then aligned and compared closely. A fixed camera's frames are all much alike, so a pair counts
-only if it is far closer than either image is to the crowd of its other neighbours.
+only if it is far closer than the copy is to the crowd of its other lookalikes.
 """
 
 import functools
@@ -111,7 +111,8 @@ def _near_copies(thumbnails: Pixels, rows: Positions) -> list[Copy]:
         close = misfit < _MAX_NEAR_MISFIT
         if not close.any():
             continue
-        part, ones, others, poses, misfit = (x[close] for x in (part, ones, others, poses, misfit))
+        part, poses, misfit = part[close], poses[close], misfit[close]
+        ones, others = ones[close], others[close]
         crowd = crowd_of[part[:, 1]]
         has_crowd, lookalikes = crowd >= 0, thumbnails[crowd]
         # What an image has in common with its crowd is no evidence of copying.
@@ -249,7 +250,7 @@ def _blurred(images: Floats, sigma: float) -> Floats:
 
 
 def _grey(thumbnails: Pixels | Floats) -> Floats:
-    return thumbnails @ np.array([0.3, 0.5, 0.2], np.float32)
+    return np.matmul(thumbnails, np.array([0.3, 0.5, 0.2], np.float32))
 
 
 def _sample(images: Floats, points: Floats) -> Floats:

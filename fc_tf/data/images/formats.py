@@ -28,7 +28,7 @@ _PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEAD = 132
-_USUAL_NO_DATA = (-9999, -32768, np.finfo(np.float32).min)
+_USUAL_NO_DATA = (-9999, -32768, float(np.finfo(np.float32).min))
 """What maps hold in their gaps, also when the tag that says so is lost."""
 
 

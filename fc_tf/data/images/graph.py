@@ -37,7 +37,6 @@ def resize(images: tf.Tensor, size: int) -> tf.Tensor:
 def prepare(image_bytes: tf.Tensor, preprocess: Preprocess) -> tuple[tf.Tensor, tf.Tensor]:
     """From files, [N]: uint8 [N, size, size, 3], and a status for each. A bad one is black."""
     size = preprocess.size
-    never_fits = (preprocess.frame or 1) > 1 or max(preprocess.bands, default=0) > 4
 
     def refused(status: str) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.zeros([size, size, 3], tf.uint8), tf.constant(status)
@@ -58,8 +57,7 @@ def prepare(image_bytes: tf.Tensor, preprocess: Preprocess) -> tuple[tf.Tensor, 
         is_jpeg = tf.io.is_jpeg(file)
         sides = tf.cond(is_jpeg, lambda: _jpeg_sides(file), lambda: _png_sides(file))
         most = tf.where(is_jpeg & preprocess.reduce_jpegs, MAX_JPEG_PIXELS, MAX_PIXELS)
-        has_bands = (max(preprocess.bands, default=0) <= 3) | (~is_jpeg & _png_has_opacity(file))
-        is_empty = (tf.reduce_min(sides) == 0) | ~has_bands | never_fits
+        is_empty = (tf.reduce_min(sides) == 0) | _lacks_choice(file, preprocess)
         is_too_large = tf.reduce_max(sides) > MAX_SIDE
         is_too_large |= tf.reduce_prod(sides) > tf.cast(most, tf.int64)
         return tf.switch_case(
@@ -127,6 +125,14 @@ def _png(file: tf.Tensor, preprocess: Preprocess) -> tf.Tensor:
 
     is_deep = (_png_bits(file) == 16) & preprocess.keep_contrast
     return tf.cond(is_deep, lambda: decode(tf.uint16), lambda: decode(tf.uint8))
+
+
+def _lacks_choice(file: tf.Tensor, preprocess: Preprocess) -> tf.Tensor | bool:
+    """Whether it lacks the frame or a band that is read. Only a PNG has a fourth band."""
+    last_band = max(preprocess.bands, default=0)
+    if last_band > 4 or (preprocess.frame or 1) > 1:
+        return True
+    return last_band == 4 and tf.io.is_jpeg(file) | ~_png_has_opacity(file)
 
 
 def _chosen_bands(samples: tf.Tensor, preprocess: Preprocess) -> tf.Tensor:
