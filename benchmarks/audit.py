@@ -1,4 +1,4 @@
-"""The precision and recall of the audit's claims of copies, and how the search grows.
+"""The precision and recall of the audit's claims of copies, and the time of the search.
 
     python -m benchmarks.audit PHOTOS SET [SET ...] --out benchmarks/results/audit.json
 
@@ -165,8 +165,7 @@ def main() -> None:
             wrong[folder.name] = share(right, claims)
     for side, is_steady in itertools.product((80, 40, 16, 6), (True, False)):
         measured["fixed cameras"].append(measure(camera_frames(photos, side, is_steady)))
-    for count in (12_500, 50_000):
-        measured[f"{count:,} collages"].append(measure(collages(photos, count)))
+    measured["collages"].append(measure(collages(photos, 50_000)))
     results = {name: summary(own) for name, own in measured.items()}
     protocol = "one run; 95% Wilson intervals; thresholds were set on the two suites' images"
     content = {"format": FORMAT, "protocol": protocol, **results, "sets under 80%": wrong}

@@ -37,6 +37,7 @@ _MAX_RESIZED_CHANGE = 12
 """In levels, at any one pixel of the thumbnails."""
 _MAX_ALTERED_MISFIT, _MAX_NEAR_MISFIT = 0.12, 0.3
 """What is left of the detail after alignment, as a share of it."""
+_MAX_RELIT_MISFIT, _MAX_RELIT_PEAK = 0.08, 0.15
 _MIN_MOVE = 0.06
 """About a pixel of the thumbnail. Less is a camera's shake."""
 _CHUNK = 256
@@ -107,23 +108,26 @@ def _near_copies(thumbnails: Pixels, rows: Positions) -> list[Copy]:
         ones, others = thumbnails[part[:, 0]], thumbnails[part[:, 1]]
         originals, copies = _grey(ones), _grey(others)
         poses = _aligned(originals, copies, _poses()[part[:, 2]])
-        misfit = _misfit(originals, copies, poses)
+        misfit, peak = _misfit(originals, copies, poses)
         close = misfit < _MAX_NEAR_MISFIT
         if not close.any():
             continue
         part, poses, misfit = part[close], poses[close], misfit[close]
-        ones, others = ones[close], others[close]
+        ones, others, peak = ones[close], others[close], peak[close]
         crowd = crowd_of[part[:, 1]]
         has_crowd, lookalikes = crowd >= 0, thumbnails[crowd]
         # What an image has in common with its crowd is no evidence of copying.
-        own_share = np.where(has_crowd, _misfit(_grey(lookalikes), _grey(others), still), 1) ** 2
+        own_share = np.where(has_crowd, _misfit(_grey(lookalikes), _grey(others), still)[0], 1) ** 2
         has_moved = np.linalg.norm(poses - still, axis=(1, 2)) > _MIN_MOVE
         change, crowd_change = _change(ones, others), _change(lookalikes, others)
         stands_out = ~has_crowd | (4 * change + _MAX_RESIZED_CHANGE < crowd_change)
         is_resized = ~has_moved & (change < _MAX_RESIZED_CHANGE) & stands_out
         is_altered = has_moved & (misfit < _MAX_ALTERED_MISFIT * own_share)
         kinds = np.select([is_resized, is_altered], ["resized", "altered"], "")
-        for at in np.flatnonzero(is_resized | (misfit < _MAX_NEAR_MISFIT * own_share)):
+        # Near even in a crowd: other light changes all of a picture, and an object one spot.
+        is_relit = (misfit < _MAX_RELIT_MISFIT) & (peak < _MAX_RELIT_PEAK)
+        is_relit &= change > _MAX_RESIZED_CHANGE / 2
+        for at in np.flatnonzero(is_resized | is_relit | (misfit < _MAX_NEAR_MISFIT * own_share)):
             one, other = sorted(part[at, :2].tolist())
             found.append((not kinds[at], misfit[at], Copy(one, other, str(kinds[at]))))
     best: dict[tuple[int, int], Copy] = {}
@@ -188,8 +192,11 @@ def _aligned(originals: Floats, copies: Floats, poses: Floats) -> Floats:
     return poses
 
 
-def _misfit(originals: Floats, copies: Floats, poses: Floats) -> Floats:
-    """The share of the copy's fine detail that the posed original does not explain, from 0 to 1."""
+def _misfit(originals: Floats, copies: Floats, poses: Floats) -> tuple[Floats, Floats]:
+    """The share of the copy's fine detail that the posed original does not explain, from 0 to 1.
+
+    Second, the share of that which lies in its worst pixel.
+    """
     grid = np.stack([*np.meshgrid(_AXIS, _AXIS, indexing="ij"), np.ones((SIDE, SIDE), np.float32)])
     places = poses @ grid.reshape(3, -1)
     posed = _sample(originals, places).reshape(-1, SIDE, SIDE)
@@ -205,8 +212,9 @@ def _misfit(originals: Floats, copies: Floats, poses: Floats) -> Floats:
     bands = np.stack([band(posed, *sigmas) for sigmas in itertools.pairwise(weights)], axis=1)
     detail = band(copies, 0.8, 1.6)[..., None]
     gains = np.linalg.solve(bands @ bands.mT + np.eye(3, dtype=np.float32) / 10, bands @ detail)
-    left = np.linalg.norm(detail - bands.mT @ gains, axis=(1, 2))
-    return (left + 1) / (np.linalg.norm(detail, axis=(1, 2)) + 1)
+    errors = np.abs(detail - bands.mT @ gains)
+    left, whole = (np.linalg.norm(part, axis=(1, 2)) + 1 for part in (errors, detail))
+    return left / whole, errors.max(axis=(1, 2)) / left
 
 
 def _change(one: Pixels, other: Pixels) -> Floats:

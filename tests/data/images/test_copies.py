@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 from image_files import encode
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
 
 from fc_tf.data.images import copies, decode
 
@@ -54,6 +54,12 @@ def test_a_fixed_cameras_frames_are_no_copies_and_no_group(side):
     found = search(frames(24, side))
     assert not found.pairs
     assert np.bincount(found.groups).max() <= 4
+
+
+def test_a_dozen_exposures_of_one_picture_are_one_group():
+    exposures = map(ImageEnhance.Brightness(photo(0)).enhance, np.linspace(0.7, 1.1, 12))
+    groups = search([*exposures, *map(photo, range(1, 20))]).groups
+    assert len(set(groups[:12])) == 1 and len(set(groups)) == 20
 
 
 def test_a_pan_does_not_chain_into_one_group():
