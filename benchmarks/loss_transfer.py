@@ -29,7 +29,7 @@ from fc_tf.methods.itl.outer import OuterLoop
 from fc_tf.methods.loss_file import NAMED_LOSSES, LearnedLoss
 from fc_tf.methods.losses import Loss, make_loss
 from fc_tf.metrics.targets import FeaturesOf, remembering
-from fc_tf.studies.formats import markdown_table
+from fc_tf.studies.report import markdown_table
 from fc_tf.studies.statistics import compare
 from fc_tf.studies.tables import Table
 from fc_tf.training.inputs import Inputs, PrefixSettings

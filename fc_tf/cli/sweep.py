@@ -1,21 +1,23 @@
 """Runs methods x targets x seeds. Run it again to resume the study, or to extend it."""
 
 import shlex
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
+import fc_tf
 from fc_tf.cli.flags import Reasons, idle_in_all
+from fc_tf.cli.report import next_step, summary_of, verdict
 from fc_tf.cli.terminal import say
 from fc_tf.methods.config import GROUPS
 from fc_tf.studies import sweep
-from fc_tf.studies.design import Request, design_study, layer, naming, variants_of
+from fc_tf.studies.design import Request, design_study, layer, naming, parse_variants, variants_of
 from fc_tf.studies.results import read_results
-from fc_tf.studies.same_data import check_data_is_unchanged
 from fc_tf.studies.study import Study
-from fc_tf.studies.variants import parse_variants
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.paths import local_path
-from fc_tf.utils.settings import Settings, setting
+from fc_tf.utils.settings import Settings, as_flag, setting
 
 RUN_GROUPS = GROUPS
 
@@ -57,23 +59,26 @@ def run(options: Options, settings: Settings) -> None:
     design = design_study(options, settings)
     keys = sweep.share(design.study.runs(), options.shard)
     runs = sweep.pending_runs(design, keys)
-    check_data_is_unchanged(design.folder, design.study, runs)
+    sweep.check_data_is_unchanged(design, runs)
     if options.dry_run:
-        for command in sweep.commands(runs):
-            say(command)
+        searches = [_command("learn_loss", run.loss_search) for run in runs if run.loss_search]
+        for command in [*dict.fromkeys(searches), *(_command("train", r.settings) for r in runs)]:
+            print(command)
         return
-    design.study.record(design.folder)
-    tidy = sweep.drop_resume_state if options.drop_resume_state else lambda folder: None
-    for key in keys:
-        tidy(RunFolder(design.folder / key.path))
-    sweep.execute(runs, options.jobs, finished=len(keys) - len(runs), tidy=tidy)
+    sweep.execute(design, keys, runs, options.jobs, options.drop_resume_state)
     report = f"fc-tf report --study_dir={shlex.quote(options.study_dir)}"
     if not all(RunFolder(design.folder / key.path).result.exists() for key in design.study.runs()):
         say(f"For the report so far, run: {report}")
         return
-    from fc_tf.studies.formats import terminal_next_step, terminal_verdict
-    from fc_tf.studies.summary import summarise
+    summary = summary_of(read_results(design.folder))
+    say(f"{verdict(summary)}\nFor the whole report, run: {report}")
+    say(next_step(summary))
 
-    summary = summarise(read_results(design.folder))
-    say(f"{terminal_verdict(summary)}\nFor the whole report, run: {report}")
-    say(terminal_next_step(summary))
+
+def _command(name: str, settings: Settings) -> str:
+    script = Path(fc_tf.__file__).parent.with_name("main.py")
+    is_checkout = script.with_name("pyproject.toml").exists()
+    program = [sys.executable, str(script)] if is_checkout else ["fc-tf"]
+    resolved = make_config(settings).flat()
+    flags = [as_flag(flag, value) for flag, value in resolved.items() if flag in settings]
+    return shlex.join([*program, name, *flags])

@@ -1,1 +1,1 @@
-"""Many runs: sweeps, statistics and reports."""
+"""Comparing methods and models: sweeps, their statistics and reports, and `evaluate`."""

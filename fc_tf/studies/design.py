@@ -1,5 +1,7 @@
 """From what a user asked of `sweep` to the settings of every run. Imports no TensorFlow."""
 
+import random
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,17 +10,33 @@ from typing import Any
 
 from fc_tf.data.benchmark import plan_benchmark
 from fc_tf.data.config import DataConfig
+from fc_tf.methods.catalog import METHODS, find_method
 from fc_tf.methods.config import ModelConfig, RunConfig
-from fc_tf.studies.search import RANGES, SELECTION_RULES, draw_trial
-from fc_tf.studies.study import PER_RUN, RunKey, Study, learns_loss
-from fc_tf.studies.variants import find_variants, parse_variants
+from fc_tf.methods.entry import LogUniform
+from fc_tf.migrations import RELEASES
+from fc_tf.studies.study import (
+    BUILT_IN_VARIANTS,
+    PER_RUN,
+    RESERVED_FOLDERS,
+    RunKey,
+    Study,
+    learns_loss,
+)
+from fc_tf.training import presets
 from fc_tf.training.presets import laid_over
-from fc_tf.training.resolve import known_settings, make_config
+from fc_tf.training.resolve import known_settings, make_config, read_settings
 from fc_tf.training.run_folder import folder_name
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.paths import local_path
-from fc_tf.utils.settings import Settings, declared, setting
+from fc_tf.utils.settings import Settings, as_flag, declared, setting
 
+SELECTION_RULES = ("last", "source_validation", "leave_one_source_out", "oracle")
+_OPTIMIZER_FACTORS = {"learning_rate": LogUniform(1 / 3, 3), "weight_decay": LogUniform(0.1, 10)}
+_DOMAINBED_RANGES = {
+    "learning_rate": LogUniform(1e-5, 3e-4),
+    "weight_decay": LogUniform(1e-6, 1e-2),
+    "batch_size": LogUniform(8, 45.4),
+}
 _LOSS_SEARCH_SETTINGS = declared(DataConfig, ModelConfig)
 
 
@@ -32,7 +50,9 @@ class Request:
     single_source: bool = setting(False, "train on each of `targets` and test on the other domains")
     trials: int = setting(1, "random-search trials per method", minimum=1, maximum=1000)
     search_ranges: str = setting(
-        "factors", "trials scale the run's rate and decay, or draw DomainBed's", choices=RANGES
+        "factors",
+        "trials scale the run's rate and decay, or draw DomainBed's",
+        choices=("factors", "domainbed"),
     )
     select_by: str = setting("last", "how a trial is chosen", choices=SELECTION_RULES)
 
@@ -64,9 +84,8 @@ class Design:
     def run(self, key: RunKey) -> Run:
         settings = self.settings_of(key.variant)
         config = make_config(settings)
-        settings |= draw_trial(
-            config, key.trial, self.own_flags[key.variant], self.study.search_ranges
-        )
+        if key.trial:
+            settings |= self._draw_trial(key, config)
         settings |= self._domains(key, config)
         settings |= {"seed": key.seed, "run_dir": str(self.folder / key.path)}
         if key.fold:
@@ -77,6 +96,26 @@ class Design:
         search = {name: settings[name] for name in settings if name in _LOSS_SEARCH_SETTINGS}
         search |= {"seed": 0, "run_dir": str(folder)}
         return Run(key, settings | {"loss": str(folder / "loss.json")}, search)
+
+    def _draw_trial(self, key: RunKey, config: RunConfig) -> dict[str, Any]:
+        """What a trial changes in `config`. The settings that define the variant are pinned."""
+
+        def rng(name: str) -> random.Random:
+            # A stream for each setting gives every method the same draws of those they share.
+            return random.Random(f"{key.trial}/{name}")
+
+        is_domainbed, pinned = self.study.search_ranges == "domainbed", self.own_flags[key.variant]
+        ranges = {
+            **find_method(config.method).search,
+            **(_DOMAINBED_RANGES if is_domainbed else {}),
+        }
+        drawn = {name: ranges[name].sample(rng(name)) for name in ranges if name not in pinned}
+        if not is_domainbed:
+            for name, factor in _OPTIMIZER_FACTORS.items():
+                drawn[name] = float(f"{getattr(config, name) * factor.sample(rng(name)):.3g}")
+        elif "batch_size" in drawn:
+            drawn["batch_size"] = drawn["meta_batch_size"] = int(drawn["batch_size"])
+        return drawn
 
     def _domains(self, key: RunKey, config: RunConfig) -> dict[str, list[str]]:
         named, others = self.study.members(key.target), self.study.others(key.target)
@@ -135,10 +174,44 @@ def design_study(request: Request, settings: Settings) -> Design:
 
 
 def variants_of(request: Request, settings: Settings) -> dict[str, Settings]:
+    """Each variant's own settings, under the name that its folder and the report give it."""
     release = settings.get("defaults", RunConfig.defaults)
     defined = parse_variants(request.variants, release)
     names = request.methods or ("agg", *(defined or [settings.get("method", RunConfig.method)]))
-    return find_variants(names, defined, release)
+    variants: dict[str, Settings] = {}
+    for given in names:
+        name, own = _find_variant(given, BUILT_IN_VARIANTS | defined, release)
+        if name in RESERVED_FOLDERS or variants.setdefault(name, own) != own:
+            raise UserError(f"`methods`: the name {name!r} is taken; rename {given}")
+    return variants
+
+
+def parse_variants(text: str, release: str = RELEASES[0]) -> dict[str, Settings]:
+    """Reads `name: flag=value flag=value; name2: ...`."""
+    defined: dict[str, Settings] = {}
+    for definition in filter(str.strip, text.split(";")):
+        name, colon, flags = (part.strip() for part in definition.partition(":"))
+        if not (name and colon) or "," in name:
+            raise UserError(f"`variants`: expected 'name: flag=value ...', not {definition!r}")
+        if name in (*METHODS, *BUILT_IN_VARIANTS, *defined):
+            raise UserError(f"`variants`: the name {name!r} is taken; choose another")
+        try:
+            words = shlex.split(flags)
+        except ValueError as error:
+            raise UserError(f"`variants`: {name}: {error}") from None
+        defined[name] = read_settings([f"--{word.removeprefix('--')}" for word in words], release)
+    return defined
+
+
+def _find_variant(name: str, named: dict[str, Settings], release: str) -> tuple[str, Settings]:
+    if name in named:
+        return name, named[name]
+    if name not in METHODS and (name.endswith(".cfg") or name in presets.preset_names()):
+        preset = read_settings([as_flag("flagfile", name)], release)
+        return Path(name).name.removesuffix(".cfg"), preset
+    if name in METHODS or ":" in name:
+        return name, {"method": name}
+    raise unknown("method or variant", name, [*METHODS, *named, *presets.preset_names()])
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from fc_tf.data.splits import subsample
 from fc_tf.methods.config import MachineConfig, ModelConfig
 from fc_tf.methods.itl import shape
 from fc_tf.methods.losses import make_loss
-from fc_tf.studies.loss_plots import Array, Plots
+from fc_tf.studies.plots import Array, LossPlots
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.study import learns_loss
 from fc_tf.training import checkpoints
@@ -77,7 +77,7 @@ class LossStudy:
     """Each analysis raises `UserError`, with the reason, if the study lacks what it takes."""
 
     def __init__(self, results: Results) -> None:
-        self.results, self.plots = results, Plots(results.variants)
+        self.results, self.plots = results, LossPlots(results.variants)
         cells = defaultdict(list)
         for run in results.chosen():
             cells[run.key.target, run.key.seed].append(run)
@@ -224,7 +224,7 @@ class LossStudy:
         return bool(study and variant in study.variants and learns_loss(study.settings_of(variant)))
 
     def _loss(self, run: Finished) -> str:
-        """The run's --loss. One that the study learned is found even if the study has moved."""
+        """The run's `loss`. One that the study learned is found even if the study has moved."""
         loss = run.settings["loss"]
         if not self._learns(run.key.variant):
             return str(loss)
@@ -263,7 +263,7 @@ class TrainedModel:
         config = make_config(_portable_settings(run), loss="ce", init_from=str(run.folder.path))
         benchmark = plan_benchmark(config, stored_preprocess(config, run.folder)).load()
         engine, inputs = assemble(config, benchmark, set_up_machine(config))
-        # A method may predict through weights of its own, which --init_from leaves out.
+        # A method may predict through weights of its own, which `init_from` leaves out.
         with checkpoints.reading(run.folder.checkpoint("best")) as best:
             for name, group in engine.method.groups.items():
                 checkpoints.restore(group.variables, best["groups"][name])
@@ -275,11 +275,13 @@ class TrainedModel:
         self.kernels = [v for part in trained for v in part.variables if v.name == "kernel"]
         target = next(target for target in benchmark.targets if target.name == scored[0])
         self.target, self.test = target.name, target.test
-        self.positions = np.array([predictor.classes.index(name) for name in target.classes])
+        numbers = {name: number for number, name in enumerate(predictor.classes)}
+        self.positions = np.array([numbers.get(name, -1) for name in target.classes])
 
     def predict(self, split: Split) -> tuple[Array, Array]:
-        """The probabilities, and the labels as the head numbers them."""
-        return np.asarray(self.classifier(self.features(split))), self.positions[split.labels]
+        """Probabilities and labels, less classes that the head lacks, as the run was scored."""
+        labels = self.positions[split.labels]
+        return np.asarray(self.classifier(self.features(split)))[labels >= 0], labels[labels >= 0]
 
     def landscape(self) -> Array:
         """Accuracy and cross-entropy at each of `DISTANCES`, averaged over random directions."""

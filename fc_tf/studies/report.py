@@ -1,20 +1,20 @@
-"""A study's report, in five formats. Imports no TensorFlow."""
+"""A study's report, in five formats. Users' names stay text in each. Imports no TensorFlow."""
 
-import base64
+import html
 import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-import jinja2
-
-from fc_tf.studies import formats, tables
+from fc_tf.studies import tables
 from fc_tf.studies.plots import Picture, draw_all
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.summary import Summary
+from fc_tf.studies.tables import Table
 from fc_tf.utils.atomic import replacing, watching_disk
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import write_json, write_text
+from fc_tf.utils.pages import render
 from fc_tf.utils.sheets import write_sheet
 
 _SCORES_HEADER = "method", "targets", "domain", "seed", "trial", "select_by", "metric", "value"
@@ -26,9 +26,26 @@ _OURS = {
     "report.html": r'<!doctype html>.*<h1>Study: .*<p class="headline">',
 }
 """How each report begins, in every release. A file that begins otherwise is the user's."""
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # In braces, these cannot be read as options of the \\ that ended the row above.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+    }
+)
+# An underscore between letters or digits starts no emphasis.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def write_report(results: Results, summary: Summary) -> None:
+    """The command line has put in `summary` the `command` of its next step."""
     runs, folder = results.chosen(), results.folder
     _check_ours(folder)
     pictures = draw_all(summary, runs) + _analyses(folder / "analyses")
@@ -60,21 +77,41 @@ def _analyses(folder: Path) -> list[Picture]:
 def _markdown(summary: Summary) -> str:
     sentences = [tables.scope(summary), tables.headline(summary), *tables.notes(summary)]
     blocks = [
-        f"# Study: {formats.markdown_text(summary['name'])}",
-        *map(formats.markdown_text, sentences),
-        formats.markdown_table(tables.verdict_table(summary)),
-        formats.markdown_text(tables.friedman_sentence(summary)),
-        *map(formats.markdown_table, tables.class_tables(summary)),
-        *map(formats.markdown_table, tables.metric_tables(summary) + tables.detail_tables(summary)),
-        f"Next: {formats.markdown_text(summary['next_step']['text'])}",
+        f"# Study: {_markdown_text(summary['name'])}",
+        *map(_markdown_text, sentences),
+        markdown_table(tables.verdict_table(summary)),
+        _markdown_text(tables.friedman_sentence(summary)),
+        *map(markdown_table, tables.class_tables(summary)),
+        *map(markdown_table, tables.metric_tables(summary) + tables.detail_tables(summary)),
+        f"Next: {_markdown_text(summary['next_step']['text'])}",
         textwrap.indent(summary["next_step"]["command"], "    "),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def markdown_table(table: Table) -> str:
+    return f"## {_markdown_text(table.title)}\n\n{table.laid_out('pipe', _markdown_text)}"
+
+
+def _markdown_text(text: str) -> str:
+    return html.escape(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(text.split())), quote=False)
+
+
 def _latex(summary: Summary) -> str:
     shown = [tables.verdict_table(summary), *tables.metric_tables(summary)]
-    return "\n\n".join([r"% Needs \usepackage{booktabs}.", *map(formats.latex_table, shown)]) + "\n"
+    return "\n\n".join([r"% Needs \usepackage{booktabs}.", *map(_latex_table, shown)]) + "\n"
+
+
+def _latex_table(table: Table) -> str:
+    body = table.laid_out("latex_raw", _latex_text)
+    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+        body = body.replace(r"\hline", rule, 1)
+    caption = rf"\caption{{{_latex_text(table.title)}}}"
+    return "\n".join([r"\begin{table}\centering\small", caption, body, r"\end{table}"])
+
+
+def _latex_text(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
 
 
 def _scores(summary: Summary, runs: list[Finished]) -> Iterator[tuple[object, ...]]:
@@ -86,17 +123,10 @@ def _scores(summary: Summary, runs: list[Finished]) -> Iterator[tuple[object, ..
 
 
 def _html(summary: Summary, pictures: list[Picture]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     rows = [row for _, row in tables.by_merit(summary)]
     reach = [abs(end) for row in rows for end in row["interval"] or [row["difference"] or 0]]
-    return environment.get_template("report.html.j2").render(
+    return render(
+        Path(__file__).with_name("report.html.j2"),
         name=summary["name"],
         headline=tables.headline(summary),
         scope=tables.scope(summary),

@@ -1,15 +1,17 @@
-"""A study's finished runs, read from their config.json and result.json alone."""
+"""A study's finished runs, which are refused unless their settings and data can be compared."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
+from fc_tf.data.config import DataConfig
 from fc_tf.methods.catalog import METHODS
 from fc_tf.methods.config import RunConfig
-from fc_tf.studies.same_data import check_same_data
 from fc_tf.studies.study import (
+    BUILT_IN_VARIANTS,
     RESERVED_FOLDERS,
     RunKey,
     Study,
@@ -17,7 +19,7 @@ from fc_tf.studies.study import (
     have_provenance,
     learns_loss,
 )
-from fc_tf.studies.variants import BUILT_IN
+from fc_tf.training.provenance import Provenance, changed_domains, changed_files
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import naming_damage
@@ -26,6 +28,10 @@ from fc_tf.utils.settings import Settings, declared
 _GENERAL = declared(RunConfig)
 _FREE = {"target", "sources", "seed", "export"} | {
     name for name, field in _GENERAL.items() if field.metadata["neutral"]
+}
+_NAMING_THE_DATA = declared(DataConfig).keys() - {
+    *("sources", "heads", "val_fraction", "images_per_domain"),
+    *("image_size", "augment", "crop_padding"),
 }
 
 
@@ -100,6 +106,12 @@ class Results:
         return fmean(scores) if len(scores) == len(folds) else None
 
 
+class DataSeen(NamedTuple):
+    variant: str
+    folder: Path
+    provenance: Provenance
+
+
 def read_results(folder: Path) -> Results:
     """Also takes in run folders that `sweep` did not make, if their settings fit."""
     study = Study.read(folder)
@@ -123,8 +135,8 @@ def read_results(folder: Path) -> Results:
         runs[key] = Finished(key, run, settings, run.read_result("targets"))
         with naming_damage(run.result):
             runs[key].scores()
-    _check_comparable(study, list(runs.values()))
-    check_same_data(study, {key: run.folder for key, run in runs.items()})
+    _check_same_settings(study, list(runs.values()))
+    _check_same_data(study, data_seen({key: run.folder for key, run in runs.items()}))
     return Results(folder, study, runs, [key for key in asked.values() if key not in runs])
 
 
@@ -132,12 +144,14 @@ def _identify(path: Path, settings: Settings) -> RunKey:
     if len(path.parts) == 3 and path.name.startswith("seed"):
         variant = path.parts[0]
     else:
-        named = (name for name, flags in BUILT_IN.items() if flags.items() <= settings.items())
+        named = (
+            name for name, flags in BUILT_IN_VARIANTS.items() if flags.items() <= settings.items()
+        )
         variant = next(named, settings["method"])
     return RunKey(variant, "+".join(settings["target"]), settings["seed"])
 
 
-def _check_comparable(study: Study | None, runs: list[Finished]) -> None:
+def _check_same_settings(study: Study | None, runs: list[Finished]) -> None:
     """A run must agree with the study's record, and with its variant's other runs."""
     by_content = have_provenance([run.folder for run in runs])
     firsts: dict[tuple[str, int], Finished] = {}
@@ -167,5 +181,51 @@ def _check_comparable(study: Study | None, runs: list[Finished]) -> None:
 def _own_settings(run: Finished) -> set[str]:
     """Those in which a run that no study.json describes may differ from other methods' runs."""
     entry = METHODS.get(run.settings["method"])
-    flags = {"method", *BUILT_IN.get(run.key.variant, ()), *(entry.defaults if entry else ())}
+    flags = {
+        "method",
+        *BUILT_IN_VARIANTS.get(run.key.variant, ()),
+        *(entry.defaults if entry else ()),
+    }
     return flags | (run.settings.keys() - _GENERAL.keys())
+
+
+def _check_same_data(study: Study | None, seen: list[DataSeen]) -> None:
+    for position, run in enumerate(seen):
+        for earlier, change in data_changes(study, seen[:position], run):
+            raise UserError(
+                f"{change} between {earlier} and {run.folder}, so these cannot be compared; "
+                "delete the runs on the older data, and sweep again"
+            )
+
+
+def data_seen(folders: Mapping[RunKey, RunFolder]) -> list[DataSeen]:
+    """Of the runs of a variant that saw the same, the first. One with no provenance is trusted."""
+    seen: dict[object, DataSeen] = {}
+    for key, folder in folders.items():
+        if provenance := Provenance.read(folder):
+            content = key.variant, *provenance.read_domains.items(), *provenance.files.items()
+            seen.setdefault(content, DataSeen(key.variant, folder.path, provenance))
+    return list(seen.values())
+
+
+def data_changes(
+    study: Study | None, others: Iterable[DataSeen], run: DataSeen
+) -> Iterator[tuple[Path, str]]:
+    """How `run` differs from each of the others, in what the study means to be the same."""
+    mine = run.provenance
+    for variant, folder, theirs in others:
+        apart = _set_apart(study, variant, run.variant)
+        shared_files = {flag: file for flag, file in theirs.files.items() if flag not in apart}
+        changes = list(changed_files(shared_files, mine.files))
+        if not apart & _NAMING_THE_DATA:
+            changes += changed_domains(theirs.read_domains, mine.read_domains, "study's")
+        yield from ((folder, change) for change in changes)
+
+
+def _set_apart(study: Study | None, one: str, other: str) -> set[str]:
+    """The settings in which two variants' runs are meant to differ."""
+    if study is None or not {one, other} <= study.variants.keys():
+        return {"loss"}
+    first, second = study.settings_of(one), study.settings_of(other)
+    apart = {name for name in first.keys() & second.keys() if first[name] != second[name]}
+    return apart | {"loss"} if learns_loss(first) or learns_loss(second) else apart

@@ -13,6 +13,7 @@ POWER = 0.8
 MAX_SEEDS = 1000
 MIN_TO_FORECAST = 5
 """The spread of fewer seeds can be out by a factor of three, and a forecast by its square."""
+_ROUNDING = 1e-9
 
 Scores = NDArray[np.float64]
 """One method's accuracies, [seed, target], NaN where there is no run."""
@@ -100,31 +101,29 @@ def rank(means: Mapping[str, NDArray[np.float64]]) -> Ranking | None:
     )
 
 
-def _standard_error(values: NDArray[np.float64]) -> float:
-    # The floor keeps rounding errors from passing as differences when all seeds agree.
-    return max(float(values.std(ddof=1)) / math.sqrt(len(values)), 1e-12)
+def _has_spread(values: NDArray[np.float64]) -> bool:
+    return bool(np.ptp(values) > _ROUNDING)
 
 
 def _p_value(values: NDArray[np.float64]) -> float:
-    if np.ptp(values) < 1e-9 < abs(values[0]):
-        # Accuracies are counts, so seeds can tie. With no spread there is only the sign test.
-        return 2.0 ** (1 - len(values))
-    return float(2 * stats.t.sf(abs(values.mean()) / _standard_error(values), len(values) - 1))
+    if _has_spread(values):
+        return float(stats.ttest_1samp(values, 0).pvalue)
+    # Accuracies are counts, so seeds can tie. With no spread there is only the sign test.
+    is_zero = abs(values[0]) < _ROUNDING
+    return 1.0 if is_zero else float(stats.binomtest(len(values), len(values)).pvalue)
 
 
 def _judge(values: NDArray[np.float64], p_value: float, p_holm: float, tests: int) -> Comparison:
-    seeds, mean, error = len(values), float(values.mean()), _standard_error(values)
-    margin = float(stats.t.isf(ALPHA / 2, seeds - 1)) * error
-    has_spread = np.ptp(values) > 1e-9
-    # A mean within one standard error of zero says nothing of the effect's size.
-    can_forecast = has_spread and seeds >= MIN_TO_FORECAST and abs(mean) > error
-    verdict, needed = "cannot tell", None
+    seeds, mean = len(values), float(values.mean())
+    verdict, interval, needed = "cannot tell; tied seeds give no interval", None, None
+    if _has_spread(values):
+        test = stats.ttest_1samp(values, 0)
+        low, high = test.confidence_interval(1 - ALPHA)
+        interval = float(low), float(high)
+        # A mean within one standard error of zero says nothing of the effect's size.
+        if p_holm >= ALPHA and seeds >= MIN_TO_FORECAST and abs(test.statistic) > 1:
+            needed = seeds_needed(mean / values.std(ddof=1), ALPHA / tests, seeds)
+        verdict = f"cannot tell; about {needed} seeds might" if needed else "cannot tell"
     if p_holm < ALPHA:
         verdict = "better" if mean > 0 else "worse"
-    elif not has_spread:
-        verdict += "; tied seeds give no interval"
-    elif can_forecast:
-        needed = seeds_needed(mean / (error * math.sqrt(seeds)), ALPHA / tests, seeds)
-        verdict += f"; about {needed} seeds might" if needed else ""
-    interval = (mean - margin, mean + margin) if has_spread else None
     return Comparison(verdict, mean, interval, seeds, p_value, p_holm, needed)

@@ -24,12 +24,20 @@ from fc_tf.utils.settings import Settings, changed, declared
 FORMAT = 1
 PER_RUN = ("target", "seed", "run_dir")
 RESERVED_FOLDERS = ("losses", "analyses")
+BUILT_IN_VARIANTS: dict[str, Settings] = {
+    "untouched": {"method": "agg", "steps": 0, "head_init": "fitted", "init_from": ""},
+    "label_smoothing": {"method": "agg", "loss": "label_smoothing"},
+    "sce": {"method": "agg", "loss": "sce"},
+    "focal": {"method": "agg", "loss": "focal"},
+    "itl": {"method": "agg", "loss": "itl"},
+    "feature_critic_flatten": {"method": "feature_critic", "critic": "flatten"},
+}
 
 
 class RunKey(NamedTuple):
     variant: str
     target: str
-    """One item of --targets: a domain, or several joined by +."""
+    """One item of `targets`: a domain, or several joined by +."""
     seed: int
     trial: int = 0
     fold: str = ""

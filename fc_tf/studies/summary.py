@@ -1,4 +1,4 @@
-"""Every number in a report, as report.json holds it."""
+"""Every number in a report, as report.json holds it, and what to do next."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fc_tf.metrics.decathlon import decathlon_score
-from fc_tf.studies import advice, statistics
+from fc_tf.studies import statistics
 from fc_tf.studies.results import Finished, Results
-from fc_tf.studies.statistics import Comparison, Scores
+from fc_tf.studies.statistics import MIN_TO_FORECAST, Comparison, Scores
 from fc_tf.utils.errors import unknown
 
 FORMAT = 1
+_MAX_WORST_CLASSES = 3
 _UNSEARCHED = ("sources", "loss", "data_dir", "weights", "init_from")
 
 Summary = dict[str, Any]
@@ -25,6 +26,7 @@ Cells = dict[tuple[str, int, str], float]
 
 
 def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary:
+    """`next_step` has a `text`, and as `train` the settings of the model to ship, if any."""
     names = results.variants
     if baseline and baseline not in names:
         raise unknown("`baseline`", baseline, names)
@@ -45,7 +47,9 @@ def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary
     }
     costs = _costs(runs, names, baseline)
     methods = {name: costs[name] | row for name, row in metrics[metric].items()}
-    leader = advice.leader(methods, baseline)
+    better = [name for name, row in methods.items() if row["verdict"] == "better"]
+    leader = max(better, key=lambda name: methods[name]["difference"], default=baseline)
+    leading = [run for run in runs if run.key.variant == leader]
     return {
         "format": FORMAT,
         "name": results.folder.resolve().name,
@@ -66,8 +70,8 @@ def summarise(results: Results, baseline: str = "", metric: str = "") -> Summary
         "settings": study.settings if study else {},
         "variants": study.variants if study else {},
         "leader": leader,
-        "worst_classes": advice.worst_classes([run for run in runs if run.key.variant == leader]),
-        "next_step": advice.next_step(results, methods, leader),
+        "worst_classes": _worst_classes(leading),
+        "next_step": _next_step(results, methods, leading),
     }
 
 
@@ -191,3 +195,52 @@ def _search(results: Results, chosen: list[Finished]) -> dict[str, list[Row]]:
             for trial, values in sorted(trials.items())
         ]
     return search
+
+
+def _worst_classes(runs: list[Finished]) -> list[dict[str, Any]]:
+    """Each target's, over the seeds of one method. A class with no mistake is not listed."""
+    accuracies: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    mistakes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for run in runs:
+        for domain, scores in run.result["targets"].items():
+            for name, accuracy in scores.get("per_class", {}).items():
+                accuracies[domain][name].append(accuracy)
+            confusion = scores.get("confusion", {"classes": (), "counts": ()})
+            for name, row in zip(confusion["classes"], confusion["counts"], strict=True):
+                counts = zip(confusion["classes"], row, strict=True)
+                mistakes[domain, name].update({other: n for other, n in counts if other != name})
+    listed = []
+    for domain, classes in accuracies.items():
+        means = {name: fmean(values) for name, values in classes.items() if min(values) < 1}
+        for name in sorted(means, key=means.__getitem__)[:_MAX_WORST_CLASSES]:
+            [(taken_for, _)] = mistakes[domain, name].most_common(1) or [(None, 0)]
+            listed.append(
+                {"target": domain, "class": name, "accuracy": means[name], "taken_for": taken_for}
+            )
+    return listed
+
+
+def _next_step(results: Results, methods: dict[str, Row], runs: list[Finished]) -> dict[str, Any]:
+    """What to do about the leader, whose runs these are."""
+    if results.missing or not runs:
+        return {"text": "finish the study, by running its sweep command again.", "train": {}}
+    name, seeds = runs[0].key.variant, len({run.key.seed for run in runs})
+    is_open = any(row["verdict"].startswith("cannot tell") for row in methods.values())
+    if methods[name]["verdict"] == "better":
+        text = f"use {name}."
+    elif is_open and seeds < MIN_TO_FORECAST:
+        text = f"keep {name}, or look again with {MIN_TO_FORECAST} or more new `seeds`."
+    else:
+        text = f"keep {name}, as nothing here beats it."
+    if not runs[0].folder.flags.exists():
+        return {"text": text, "train": {}}
+    settings = {
+        "flagfile": str(runs[0].folder.flags),
+        "target": "none",
+        "sources": "",
+        "export": True,
+    }
+    return {
+        "text": f"{text} This trains the model to ship, on every domain:",
+        "train": settings | {"run_dir": f"{results.folder.resolve()}-model"},
+    }

@@ -1,32 +1,30 @@
-"""Doing a study's runs, or printing their commands."""
+"""Doing a study's runs."""
 
 import logging
 import os
 import re
-import shlex
 import sys
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import fc_tf
+from fc_tf.data.benchmark import Benchmark, plan_benchmark
+from fc_tf.data.config import DataConfig
 from fc_tf.studies.design import Design, Run, naming
-from fc_tf.studies.study import RunKey
+from fc_tf.studies.results import DataSeen, data_changes, data_seen
+from fc_tf.studies.study import RunKey, Study
 from fc_tf.studies.workers import WorkerDied, run_in_workers
 from fc_tf.training import train as experiment
+from fc_tf.training.provenance import Provenance
 from fc_tf.training.resolve import make_config
-from fc_tf.training.run_folder import FolderBusy, RunFolder
+from fc_tf.training.run_folder import FolderBusy, RunFolder, path_settings
 from fc_tf.utils.errors import Interrupted, RunFailed, UserError
 from fc_tf.utils.progress import progress_bar
-from fc_tf.utils.settings import Settings, as_flag
+from fc_tf.utils.settings import Settings
 
 log = logging.getLogger(__name__)
-
-Tidy = Callable[[RunFolder], None]
-"""Is given each run's folder as the run ends."""
 
 
 @dataclass(frozen=True)
@@ -61,20 +59,47 @@ def pending_runs(design: Design, keys: list[RunKey]) -> list[Run]:
     return runs
 
 
-def commands(runs: list[Run]) -> list[str]:
-    searches = [_command("learn_loss", run.loss_search) for run in runs if run.loss_search]
-    return [*dict.fromkeys(searches), *(_command("train", run.settings) for run in runs)]
+def check_data_is_unchanged(design: Design, pending: list[Run]) -> None:
+    """Refuses to add runs to a study whose files are not what its finished runs saw."""
+    folder, stored = design.folder, Study.read(design.folder)
+    if stored is None:
+        return
+    study = stored.extended(design.study, folder)
+    folders = {key: RunFolder(folder / key.path) for key in study.runs()}
+    seen = data_seen({key: run for key, run in folders.items() if run.result.exists()})
+    if not seen:
+        return
+    loaded: dict[DataConfig, Benchmark] = {}
+    for run in {run.key._replace(seed=0, trial=0): run for run in pending}.values():
+        # A loss that the study learns has no file yet.
+        config = make_config(run.settings, **({"loss": "ce"} if run.loss_search else {}))
+        if not path_settings(config.flat()):
+            continue
+        data = config.part(DataConfig)
+        loaded[data] = loaded.get(data) or plan_benchmark(config).load()
+        now = DataSeen(run.key.variant, folder, Provenance.of(config, loaded[data]))
+        for earlier, change in data_changes(study, seen, now):
+            raise UserError(
+                f"{change} since {earlier} was trained, so new runs could not be compared with "
+                "it; give another `study_dir`"
+            )
 
 
-def drop_resume_state(folder: RunFolder) -> None:
-    if folder.result.exists():
-        folder.checkpoint("latest").unlink(missing_ok=True)
+def execute(
+    design: Design, keys: list[RunKey], runs: list[Run], jobs: int, drop_resume_state: bool
+) -> None:
+    """Does `runs`, the pending ones of `keys`. It goes on past failures, and raises at the end."""
 
+    def tidy(key: RunKey) -> None:
+        folder = RunFolder(design.folder / key.path)
+        if drop_resume_state and folder.result.exists():
+            folder.checkpoint("latest").unlink(missing_ok=True)
 
-def execute(runs: list[Run], jobs: int, finished: int, tidy: Tidy) -> None:
-    """Does the runs, going on past those that fail, and raises at the end if any did."""
+    design.study.record(design.folder)
+    for key in keys:
+        tidy(key)
     try:
-        outcomes = _gather(_sharing_cores(runs, min(jobs, len(runs))), jobs, finished, tidy)
+        outcomes = _gather(_sharing_cores(runs, min(jobs, len(runs))), jobs, len(keys), tidy)
     except KeyboardInterrupt:
         raise Interrupted("run the same command again to go on") from None
     if busy := sum(outcome.is_busy for outcome in outcomes.values()):
@@ -92,15 +117,6 @@ def _check(run: Run) -> None:
         raise UserError("learning a loss takes two sources; give `loss` the path of a loss.json")
 
 
-def _command(name: str, settings: Settings) -> str:
-    script = Path(fc_tf.__file__).parent.with_name("main.py")
-    is_checkout = script.with_name("pyproject.toml").exists()
-    program = [sys.executable, str(script)] if is_checkout else ["fc-tf"]
-    resolved = make_config(settings).flat()
-    flags = [as_flag(flag, value) for flag, value in resolved.items() if flag in settings]
-    return shlex.join([*program, name, *flags])
-
-
 def _sharing_cores(runs: list[Run], jobs: int) -> list[Run]:
     if jobs <= 1:
         return runs
@@ -109,15 +125,17 @@ def _sharing_cores(runs: list[Run], jobs: int) -> list[Run]:
     return [replace(run, settings={**threads, **run.settings}) for run in runs]
 
 
-def _gather(runs: list[Run], jobs: int, finished: int, tidy: Tidy) -> dict[RunKey, Outcome]:
+def _gather(
+    runs: list[Run], jobs: int, total: int, tidy: Callable[[RunKey], None]
+) -> dict[RunKey, Outcome]:
     outcomes: dict[RunKey, Outcome] = {}
-    bar = progress_bar(total=finished + len(runs), initial=finished, unit="run", smoothing=0)
+    bar = progress_bar(total=total, initial=total - len(runs), unit="run", smoothing=0)
     with bar, closing(run_in_workers(_attempt, runs, jobs)) as ended:
         for run, outcome in ended:
             if isinstance(outcome, WorkerDied):
                 outcome = Outcome(f"its process died with status {outcome.exit_code}")
             outcomes[run.key] = outcome
-            tidy(RunFolder(Path(run.settings["run_dir"])))
+            tidy(run.key)
             problems = [f"{run.key.path} failed"] if outcome.error else outcome.warnings
             with bar.external_write_mode(sys.stderr):
                 for problem in problems:

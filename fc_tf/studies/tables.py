@@ -1,11 +1,14 @@
 """A summary as sentences and tables of plain text, which each format then escapes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from fc_tf.studies.summary import Row, Summary
 from fc_tf.utils.settings import as_flag
+from fc_tf.utils.text import counted
+from fc_tf.utils.text import table as text_table
 
 _METRICS = {
     "accuracy": "head accuracy",
@@ -31,6 +34,14 @@ class Table:
     rows: list[list[str]]
     text_columns: tuple[int, ...] = (0,)
     """The others hold numbers, and are set flush right."""
+
+    def laid_out(self, style: str = "plain", escape: Callable[[str], str] = str) -> str:
+        lines = (
+            [escape(" ".join(cell.split())) for cell in row] for row in (self.header, *self.rows)
+        )
+        header, *rows = lines
+        numbers = [column for column in range(len(header)) if column not in self.text_columns]
+        return text_table(rows, header, style, flush_right=numbers)
 
 
 def metric_title(metric: str) -> str:
@@ -97,7 +108,7 @@ def notes(summary: Summary) -> list[str]:
 def scope(summary: Summary) -> str:
     kind = "single source" if summary["single_source"] else "target"
     counts = {"method": summary["methods"], kind: summary["targets"], "seed": summary["seeds"]}
-    sizes = ", ".join(f"{len(v)} {noun}{'s' * (len(v) != 1)}" for noun, v in counts.items())
+    sizes = ", ".join(counted(len(items), noun) for noun, items in counts.items())
     return (
         f"{sizes}. Accuracies are in percent, ± their standard deviation over seeds. Differences "
         "are paired by seed. Each interval stands alone; the verdict follows Holm's p, which "

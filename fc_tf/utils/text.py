@@ -1,7 +1,8 @@
 """Counts, lists, names and tables, as messages and reports show them."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 
 def counted(count: int, noun: str = "image") -> str:
@@ -29,9 +30,15 @@ def some(names: Iterable[str], most: int = 5) -> str:
 
 
 def table(
-    rows: Iterable[Sequence[object]], headers: Sequence[str] = (), style: str = "plain"
+    rows: Iterable[Sequence[object]],
+    headers: Sequence[str] = (),
+    style: str = "plain",
+    flush_right: Container[int] = (),
 ) -> str:
     """In one of tabulate's styles. Cells are shown as given, so `007` stays `007`."""
     from tabulate import tabulate
 
-    return tabulate(rows, headers, style, disable_numparse=True, preserve_whitespace=True)
+    sides = ["right" if column in flush_right else "left" for column in range(len(headers))]
+    as_given: dict[str, Any] = {"disable_numparse": True, "preserve_whitespace": True}
+    text = tabulate(rows, headers, style, colalign=sides if flush_right else None, **as_given)
+    return "\n".join(line.rstrip() for line in text.splitlines())

@@ -32,7 +32,7 @@ def test_a_study_keeps_its_draws_and_a_new_one_gets_domainbeds(monkeypatch, caps
         return [float(word.partition("=")[2]) for word in words if word.startswith(f"--{name}=")]
 
     rates = drawn("learning_rate", "--defaults=0.1.0")
-    monkeypatch.setattr("fc_tf.studies.sweep.execute", lambda *_, **__: None)
+    monkeypatch.setattr("fc_tf.studies.sweep.run_in_workers", lambda *_: (end for end in ()))
     assert execute([*line.split(), "--defaults=0.1.0"]) == 0
     assert drawn("learning_rate") == rates and set(drawn("weight_decay")) == {0}
 

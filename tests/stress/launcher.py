@@ -17,18 +17,28 @@ import traceback
 import fc_tf
 from fc_tf import cli
 
-CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate"}
+CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate", "shutil.rmtree"}
+BY_FOLDER = {"os.remove", "os.rmdir"}
+"""`rmtree` gives these a name within a folder that it has open."""
 
 
 def do(command, folder, kill_at=None, most_bytes=None):
-    """`kill_at` counts changes to files. `most_bytes` is the room that the disk has for each."""
-    changes, said = 0, io.StringIO()
+    """`kill_at` counts changes to files. `most_bytes` is the room that the disk has for each.
+
+    `in_place` in the answer lists the paths that were changed other than by a rename.
+    """
+    changes, changed, said = 0, set(), io.StringIO()
 
     def count(event, arguments):
         nonlocal changes
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if writes or event in CHANGES:
             changes += 1
+            is_by_descriptor = isinstance(arguments[0], int) or (
+                event in BY_FOLDER and arguments[1] != -1
+            )
+            if event != "os.rename" and not is_by_descriptor:
+                changed.add(os.path.relpath(os.fsdecode(arguments[0])))
             if changes == kill_at:
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -44,7 +54,12 @@ def do(command, folder, kill_at=None, most_bytes=None):
         except Exception:
             status = "crashed"
             traceback.print_exc()
-    return {"status": status, "said": said.getvalue(), "changes": changes}
+    return {
+        "status": status,
+        "said": said.getvalue(),
+        "changes": changes,
+        "in_place": sorted(changed),
+    }
 
 
 def start(job):

@@ -1,6 +1,6 @@
 """Whatever befalls a command, each output is the old one or the new one, and whole.
 
-FC_TF_STRESS_SEED chooses other moments.
+Each session kills at other moments. FC_TF_STRESS_SEED repeats those of one that failed.
 """
 
 import os
@@ -28,13 +28,18 @@ def test_every_command_is_tried():
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_kill_a_full_disk_and_a_rival_leave_nothing_half_written(name, launch, reset):
-    rng = random.Random(f"{os.environ.get('FC_TF_STRESS_SEED', 0)}/{name}")
+    seed = os.environ.get("FC_TF_STRESS_SEED", random.SystemRandom().randrange(10**6))
+    print(f"FC_TF_STRESS_SEED={seed}")
+    rng = random.Random(f"{seed}/{name}")
     job, outputs = {"command": WRITERS[name].line}, WRITERS[name].writes.split()
     old = list(map(content, outputs))
     (undisturbed,) = launch(job)
     assert undisturbed["status"] == 0, undisturbed["said"]
     new, expected_files = list(map(content, outputs)), files()
     assert new != old
+    # So that no moment is left to chance: an output changes only by a rename, which is whole.
+    in_place = map(Path, undisturbed["in_place"])
+    assert not [path for path in in_place for out in outputs if path.is_relative_to(out)]
     written = [path for path in expected_files for out in outputs if path.is_relative_to(out)]
     largest = max(path.stat().st_size for path in written)
     reset()

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +94,20 @@ def test_an_archived_study_keeps_what_cannot_be_redone_and_says_why(study, tmp_p
     skipped = dict(line.removeprefix("skipped ").split(": ", 1) for line in lines)
     assert skipped.keys() == {"entropy", "landscape", "repeatability", "convergence"}
     assert "best.npz is missing" in skipped["entropy"]
+
+
+def test_a_targets_unknown_class_is_left_out_as_the_run_left_it_out(make_images, tmp_path):
+    data = make_images()
+    unknown = Path(data["data_dir"], "noisy", "d")
+    unknown.mkdir()
+    Image.new("L", (20, 20), 77).save(unknown / "0.png")
+    run = tmp_path / "agg" / "noisy" / "seed0"
+    quickly = {"method": "agg", "steps": 4, "probes": "none", "export": False, "heads": "shared"}
+    scores = train(make_config(data | quickly, target="noisy", run_dir=str(run)), progress=False)
+    figures = analyse(tmp_path, "--repeats=0")
+    for part in ("entropy", "landscape"):
+        expected = pytest.approx(scores["targets"]["noisy"]["accuracy"], abs=1e-4)
+        assert figures[part]["losses"]["agg"]["accuracy"] == expected
 
 
 def test_a_folder_with_nothing_to_analyse_is_refused(tmp_path, capsys):
