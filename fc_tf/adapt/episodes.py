@@ -9,6 +9,7 @@ import numpy as np
 from fc_tf.adapt.classifier import Classifier
 from fc_tf.adapt.inputs import Batch, CriticInputs
 from fc_tf.data.dataset import Dataset
+from fc_tf.model.embed import warn_of_doubts
 from fc_tf.model.exemplars import UNLABELLED, Exemplars, evenly
 from fc_tf.model.head import Array, in_blocks, side_by_side
 from fc_tf.model.head_fitting import HeadSettings, fit_head
@@ -46,6 +47,7 @@ class FeatureSet:
         if model.head is None:  # One that was fitted keeps the pixels that it learned from.
             model = replace(model, preprocess=model.preprocess.fitted_to(images, domains[some]))
         embedded = model.embedded(images)
+        warn_of_doubts(images, embedded.doubts)
         kept = some[embedded.readable]
         return cls(embedded.features[embedded.readable], model.widths, labels[kept], domains[kept])
 

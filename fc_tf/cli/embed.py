@@ -6,6 +6,7 @@ import numpy as np
 
 from fc_tf.cli.options import ModelOptions, input_images, name_engine, require_some
 from fc_tf.cli.terminal import say
+from fc_tf.model.embed import warn_of_doubts
 from fc_tf.model.load import find_model
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.settings import Settings, setting
@@ -25,6 +26,7 @@ def run(options: Options, settings: Settings) -> None:
     out = Output.file(options.out, options.overwrite, [options.images, *options.files])
     paths = input_images(options.images)
     embedded = model.embedded(paths)
+    warn_of_doubts(paths, embedded.doubts)
     readable = np.array(list(map(str, paths)))[embedded.readable]
     require_some(len(readable), options.images)
     # Given a name instead of a file, NumPy would add .npz to it.

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fc_tf.data.images.copies import thumbnail
 from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage
-from fc_tf.data.images.preprocess import Prepared, Preprocess
+from fc_tf.data.images.preprocess import Prepared, Preprocess, doubt_warnings
 from fc_tf.model.head import Floats
 from fc_tf.utils.progress import progress_bar
 
@@ -64,6 +64,20 @@ def embed_chunks(
             yield Embedded(features, digests, thumbnails, readable, doubts)
             progress.update(len(chunk))
             chunk = upcoming.result()
+
+
+def warn_of_doubts(images: Iterable[ImageInput], doubts: Iterable[Sequence[str]]) -> None:
+    for warning in doubt_warnings(zip(images, doubts, strict=True)):
+        log.warning("%s", warning)
+
+
+def with_warnings(images: Sequence[ImageInput], chunks: Iterable[Embedded]) -> Iterator[Embedded]:
+    """The images' chunks, and after the last a warning for each kind of doubt."""
+    doubts: list[Sequence[str]] = []
+    for chunk in chunks:
+        doubts.extend(chunk.doubts)
+        yield chunk
+    warn_of_doubts(images, doubts)
 
 
 def embed_all(

@@ -15,7 +15,7 @@ from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.arrays import Images, list_images
 from fc_tf.model import engines, familiarity
 from fc_tf.model.card import Card, Label
-from fc_tf.model.embed import Embedded, embed_all, embed_chunks
+from fc_tf.model.embed import Embedded, embed_all, embed_chunks, with_warnings
 from fc_tf.model.encoder import Block, Encoder
 from fc_tf.model.exemplars import Exemplars, reference_set
 from fc_tf.model.head import Floats, LinearHead
@@ -228,7 +228,7 @@ class Model:
         return np.hstack([engines.features(one, pixels, *options) for one in self.encoders])
 
     def chunks(self, images: Sequence[ImageInput]) -> Iterator[Embedded]:
-        return embed_chunks(self.features, self.preprocess, images)
+        return with_warnings(images, embed_chunks(self.features, self.preprocess, images))
 
     def embedded(self, images: Sequence[ImageInput]) -> Embedded:
         return embed_all(self.features, self.preprocess, images)
@@ -251,7 +251,8 @@ class Model:
         """Features, a chunk at a time. No trace of an image that is only labelled stays on disk."""
         if not images:
             yield self._no_features
-        for chunk in embed_chunks(partial(self.features, keep=False), self.preprocess, images):
+        chunks = embed_chunks(partial(self.features, keep=False), self.preprocess, images)
+        for chunk in with_warnings(images, chunks):
             yield chunk.features
 
     def _columns(self, features: Floats, details: bool) -> "pd.DataFrame":
