@@ -29,7 +29,7 @@ from fc_tf.data.cache import file_statuses, text_digest
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.isolation import load_tensorflow
+from fc_tf.utils.isolation import load_tensorflow, seeded
 from fc_tf.utils.paths import for_tensorflow
 
 log = logging.getLogger(__name__)
@@ -189,7 +189,7 @@ def _uncatalogued(folder: Path, blocks: list[Any], size: int) -> dict[str, Any]:
 
     block = blocks[0] if blocks else {"backbone": "", "revision": ""}
     if folder.name == "export":
-        with suppress(OSError, TypeError, ValueError):
+        with suppress(OSError, TypeError, ValueError), seeded():
             network = keras.saving.load_model(folder.with_name("extractor.keras"), compile=False)
             encoder = _encoder(block, *own.as_data(network), size, network.input_shape[-1])
             return encoder | {"width": network.output_shape[-1]}

@@ -12,7 +12,7 @@ from fc_tf.backbones.catalog import BACKBONES, find_backbone
 from fc_tf.backbones.entry import Architecture, BackboneEntry, Checkpoint, Tensors, VitShape
 from fc_tf.backbones.weights import assign, blaming, locate_weights, read_checkpoint
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.isolation import load_tensorflow
+from fc_tf.utils.isolation import seeded
 
 if TYPE_CHECKING:
     from fc_tf.backbones.base import Backbone
@@ -92,7 +92,6 @@ class BackboneSettings:
     def build(self) -> "Backbone":
         path = locate_weights(self.backbone, self.weights)
         if own.is_keras_file(self.backbone):
-            load_tensorflow()
             return own.load(self.entry, self.image_size)
         backbone = new_backbone(self.architecture, self.image_size, self.channels, bool(path))
         if path:
@@ -101,9 +100,9 @@ class BackboneSettings:
         return backbone
 
 
+@seeded()
 def new_backbone(architecture: Architecture, size: int, channels: int, blank: bool) -> "Backbone":
     """A catalogued network with random weights or, to save time, `blank` ones to be filled."""
-    load_tensorflow()
     builder = pkgutil.resolve_name(f"{__package__}.{_BUILDERS[architecture.kind]}")
     return builder(architecture, size, channels, blank)
 

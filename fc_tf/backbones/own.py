@@ -19,6 +19,7 @@ from fc_tf.backbones.entry import FINE_TUNING, Architecture, BackboneEntry, Tens
 from fc_tf.utils.atomic import replacing
 from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import seeded
 from fc_tf.utils.text import first_line
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ def describe(name: str) -> BackboneEntry:
     )
 
 
+@seeded()
 def load(entry: BackboneEntry, size: int) -> "Backbone":
     import keras
 
@@ -131,6 +133,7 @@ def frozen(function: Callable[[Any], Any], shape: Sequence[int]) -> tuple[Archit
     return Architecture("graph"), {"0.graph": np.frombuffer(graph, np.uint8)}
 
 
+@seeded()
 def from_data(architecture: Architecture, shape: Sequence[int], tensors: Tensors) -> "Backbone":
     """The inverse of `as_data`."""
     import keras

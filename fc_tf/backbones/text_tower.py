@@ -15,6 +15,7 @@ from fc_tf.backbones.entry import VitShape
 from fc_tf.backbones.vit import Transformer
 from fc_tf.backbones.weights import assign, blaming, locate_weights, read_checkpoint
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import seeded
 
 LENGTH = 64
 _END, _PADDING = 1, 0
@@ -58,6 +59,7 @@ def _vocabulary(backbone: BackboneSettings, weights: Path) -> Path:
     return beside
 
 
+@seeded()
 def _network(shape: VitShape) -> keras.Model:
     transformer = Transformer(shape, "zeros")
     x = inputs = keras.Input((LENGTH, shape.width))

@@ -12,6 +12,7 @@ from fc_tf.model.engines.tensorflow import resized
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import seeded
 
 SUFFIX = ".keras"
 
@@ -36,14 +37,16 @@ def write(model: Model, path: Path) -> None:
         features.append(network(resized(pixels, encoder.image_size)))
     outputs = layers.Identity(name="features")(ops.concatenate(features, axis=1))
     if head := model.head:
-        dense = layers.Dense(len(head.bias), "softmax", name="probabilities")
+        with seeded():
+            dense = layers.Dense(len(head.bias), "softmax", name="probabilities")
         outputs = dense(layers.UnitNormalization()(outputs) if head.unit_length else outputs)
         dense.set_weights([head.kernel, head.bias - head.centre.astype(np.float64) @ head.kernel])
     keras.Model(images, outputs, name="model").save(path)
 
 
 def answer(path: Path, inputs: Array) -> dict[str, Any]:
-    saved = keras.saving.load_model(path)
+    with seeded():
+        saved = keras.saving.load_model(path)
     named = [layer for layer in saved.layers if layer.name in ("features", "probabilities")]
     outputs = keras.Model(saved.input, {layer.name: layer.output for layer in named})
     return dict(outputs.predict(inputs, batch_size=8, verbose=0))

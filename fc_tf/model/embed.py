@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from fc_tf.data.images.copies import thumbnail
 from fc_tf.data.images.decoder import ImageInput, Pixels, UnreadableImage
 from fc_tf.data.images.preprocess import Prepared, Preprocess, doubt_warnings
 from fc_tf.model.head import Floats
+from fc_tf.utils.isolation import thread_pool
 from fc_tf.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def embed_chunks(
     blank = np.zeros((preprocess.size, preprocess.size, 3), np.uint8)
     black = Prepared(blank, 0, thumbnail(blank))
     with (
-        ThreadPoolExecutor(1) as decoder,
+        thread_pool(1) as decoder,
         progress_bar(None, "embedding", len(images), unit=" images") as progress,
     ):
         chunk = list(itertools.islice(outcomes, size))

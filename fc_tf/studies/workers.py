@@ -1,5 +1,6 @@
 """Worker processes that each do many tasks, since importing TensorFlow takes seconds."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -86,6 +87,7 @@ def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
     os.setpgrp()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     interrupt_on_stop()
+    logging.getLogger("fc_tf").addHandler(logging.NullHandler())  # The parent does the telling.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:

@@ -20,6 +20,7 @@ from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
 from fc_tf.training.optimizers import Arrays
 from fc_tf.training.run_folder import Record
+from fc_tf.utils.isolation import seeded
 
 _MAX_VALIDATION_IMAGES = 1000
 _MAX_TRAINING_IMAGES = 200
@@ -43,7 +44,8 @@ class Selector:
         self.published = published
         self.engine, self.sources, self.path = engine, sources, path
         self.network, self.selects = engine.method.network, selects
-        self.predictor = engine.method.predictor()
+        with seeded():
+            self.predictor = engine.method.predictor()
         self.features = inputs.through(self.predictor.stages)
         self.splits = [
             subsample(source.val, _MAX_VALIDATION_IMAGES, seed=0)

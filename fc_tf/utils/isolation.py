@@ -1,4 +1,4 @@
-"""Public calls run as guests in their caller's process: they neither change its state nor heed it.
+"""Public calls neither change the state of their caller's process nor heed it.
 
 Nothing here imports TensorFlow until `load_tensorflow` is called.
 """
@@ -7,52 +7,58 @@ import importlib
 import logging
 import os
 import random
+import re
 import signal
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
+from fc_tf.utils.errors import UserError
 from fc_tf.utils.progress import showing_progress
 
 _TALKATIVE_LOGGERS = ("tensorflow", "absl", "huggingface_hub")
 _KERAS_DEFAULTS = {"floatx": "float32", "image_data_format": "channels_last"}
-
-logging.getLogger("fc_tf").addHandler(logging.NullHandler())
+_BANNER = re.compile(
+    rb"[IWE]\d{4} [\d:.]+ +\d+ \w+\.\w+:\d+\]|WARNING: All log messages before absl::"
+    rb"|INFO: (Created|Initialized) TensorFlow Lite|(INFO|WARNING): \[\w+\.cc:\d+\]"
+)
 _STOPS = signal.SIGINT, signal.SIGTERM
 
 
 class _Process:
     """What all threads share. The first call to arrive sets it, and the last one puts it back."""
 
-    lock = threading.RLock()
     calls = 0
     undo = ExitStack()
+    lock, importing, seeding, redirecting = (threading.RLock() for _ in range(4))
+    has_lost_tensorflow = False
 
 
 class _Thread(threading.local):
     undo: ExitStack | None = None
     """Set during a call."""
-    seeds: random.Random | None = None
-    """Stands in for the `random` module, where Keras draws the seeds of its initializers."""
-
-    def randint(self, low: int, high: int) -> int:
-        return (self.seeds or random).randint(low, high)
+    is_ours = False
+    """During a call, and in the threads that a call starts."""
+    has_reset_keras = False
+    is_seeded = False
 
 
 _thread = _Thread()
-_importing, _redirecting = threading.Lock(), threading.RLock()
 
 
 @contextmanager
 def isolated_state(progress: bool = True) -> Iterator[None]:
     """Wraps a public call. Calls may nest or overlap.
 
-    Inside, Keras has its defaults, libraries are silent, and `progress=False` hides every bar.
+    Inside, Keras has its defaults, libraries are silent on this thread, and `progress=False` hides
+    all progress. Keras layers must also be made inside `seeded`.
     """
     with ExitStack() as undo:
         undo.enter_context(showing_progress(progress))
@@ -60,6 +66,7 @@ def isolated_state(progress: bool = True) -> Iterator[None]:
             undo.enter_context(_sharing_process())
             undo.enter_context(np.errstate(all="ignore"))
             undo.enter_context(_replaced(_thread, "undo", undo))
+            undo.enter_context(_replaced(_thread, "is_ours", True))
             if sklearn := sys.modules.get("sklearn"):
                 undo.enter_context(sklearn.config_context(transform_output="default"))
             if "keras" in sys.modules:
@@ -67,120 +74,70 @@ def isolated_state(progress: bool = True) -> Iterator[None]:
         yield
 
 
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    """Libraries are as silent in its threads as in the call that starts them."""
+    return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "is_ours", True))
+
+
 def load_tensorflow() -> None:
-    """Imports TensorFlow without its banner. A guest calls this before any module that needs it."""
-    with _importing:
+    """Imports TensorFlow without its banner. Call it before any work that needs TensorFlow."""
+    if _Process.has_lost_tensorflow:
+        raise UserError(
+            "TensorFlow ran before this process was forked, and would hang here; load and use "
+            "fc_tf only after the fork (in gunicorn, no preloading), or start workers by 'spawn'"
+        )
+    with _Process.importing:
         if "tensorflow" not in sys.modules:
-            with without_stderr():
+            with without_banners():
                 importlib.import_module("tensorflow")
     _reset_keras()
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Layers made inside start as after `keras.utils.set_random_seed(seed)`, which is global."""
-    from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
-    from keras.src.random import seed_generator
+def without_banners() -> Iterator[None]:
+    """Holds stderr back, and then passes on all but the lines of TensorFlow and LiteRT.
 
-    seed_generator.python_random = _thread
-    with (
-        _replaced(_thread, "seeds", random.Random(seed)),
-        _replaced(GLOBAL_STATE_TRACKER, "global_seed_generator", None),
-    ):
+    No log level turns those off. Other threads' lines wait too, so keep the block short.
+    """
+    with _Process.redirecting, tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as stderr:
+        sys.stderr.flush()
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            held.seek(0)
+            stderr.writelines(line for line in held if not _BANNER.match(line))
+
+
+@contextmanager
+def seeded(seed: int | None = None) -> Iterator[None]:
+    """Layers made inside start as after `keras.utils.set_random_seed(seed)`.
+
+    Keras seeds its initializers from the global `random`, so keep the block short: it borrows that.
+    With no `seed`, it goes on from the block around it, if there is one, or else takes 0.
+    """
+    if seed is None and _thread.is_seeded:
+        yield
+        return
+    load_tensorflow()
+    with _Process.seeding, _replaced(_thread, "is_seeded", True), _borrowing_random(seed or 0):
         yield
 
 
 @contextmanager
 def seeding_globals(seed: int) -> Iterator[None]:
-    """For users' own code: seeds `random`, NumPy and TensorFlow, and then puts them back."""
+    """For users' own code: seeds `random`, NumPy, Keras and TensorFlow, and then puts them back."""
     import tensorflow as tf
     from tensorflow.python.eager.context import context
 
-    with ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
+    with _borrowing_random(seed), ExitStack() as undo:
         undo.callback(np.random.set_state, np.random.get_state())
         for name in ("_seed", "_rng"):  # TensorFlow has no public way to read them.
             undo.enter_context(_replaced(context(), name, None))
         tf.random.set_seed(seed)
-        random.seed(seed)
         np.random.seed(seed)
         yield
-
-
-@contextmanager
-def _sharing_process() -> Iterator[None]:
-    with _Process.lock:
-        if not _Process.calls:
-            _silence_libraries(_Process.undo)
-        _Process.calls += 1
-    try:
-        yield
-    finally:
-        with _Process.lock:
-            _Process.calls -= 1
-            if not _Process.calls:
-                _Process.undo.close()
-
-
-def _silence_libraries(undo: ExitStack) -> None:
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    undo.enter_context(warnings.catch_warnings(action="ignore"))
-    # absl would give a root logger that has no handler one that prints, for good.
-    handler = logging.NullHandler()
-    logging.root.addHandler(handler)
-    undo.callback(logging.root.removeHandler, handler)
-    importlib.import_module("absl.logging")  # It must be the first to ask for its logger.
-    for logger in map(logging.getLogger, _TALKATIVE_LOGGERS):
-        logger.addFilter(drop)
-        undo.callback(logger.removeFilter, drop)
-
-
-def _reset_keras() -> None:
-    """Gives Keras its defaults for the rest of this thread's call, if it has not had them yet."""
-    if _thread.undo is None or _thread.seeds is not None:
-        return
-    import keras
-    import tensorflow as tf
-    from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
-
-    with _Process.lock:
-        # On a GPU it rounds float32 products to ten bits, which drowns the meta-loss.
-        if tf.config.experimental.tensor_float_32_execution_enabled():
-            _Process.undo.callback(tf.config.experimental.enable_tensor_float_32_execution, True)
-            tf.config.experimental.enable_tensor_float_32_execution(False)
-        for name, default in _KERAS_DEFAULTS.items():
-            theirs, change = getattr(keras.config, name)(), getattr(keras.config, f"set_{name}")
-            if theirs != default:
-                _Process.undo.callback(change, theirs)
-                change(default)
-    _thread.undo.enter_context(_replaced(GLOBAL_STATE_TRACKER, "dtype_policy", None))
-    _thread.undo.enter_context(seeded(0))
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name, None)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-@contextmanager
-def without_stderr() -> Iterator[None]:
-    """No log level turns off the banners of TensorFlow and LiteRT."""
-    with _redirecting, open(os.devnull, "w") as nowhere:
-        sys.stderr.flush()
-        terminal = os.dup(2)
-        try:
-            os.dup2(nowhere.fileno(), 2)
-            yield
-        finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
 
 
 def interrupt_on_stop() -> None:
@@ -215,3 +172,115 @@ def deferring_stop(requested: threading.Event) -> Iterator[None]:
         for number in received:
             if theirs[number] not in (signal.SIG_DFL, signal.default_int_handler):
                 signal.raise_signal(number)
+
+
+@contextmanager
+def _borrowing_random(seed: int) -> Iterator[None]:
+    from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
+
+    theirs = random.getstate()
+    random.seed(seed)
+    try:
+        with _replaced(GLOBAL_STATE_TRACKER, "global_seed_generator", None):
+            yield
+    finally:
+        random.setstate(theirs)
+
+
+@contextmanager
+def _sharing_process() -> Iterator[None]:
+    with _Process.lock:
+        if not _Process.calls:
+            _silence_libraries(_Process.undo)
+        _Process.calls += 1
+    try:
+        yield
+    finally:
+        with _Process.lock:
+            _Process.calls -= 1
+            if not _Process.calls:
+                _Process.undo.close()
+
+
+class _OnOurThreads(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _thread.is_ours
+
+
+class _AnyWarningOfOurs(Warning, metaclass=_OnOurThreads):
+    """Filters are global, so this category matches by the thread that warns."""
+
+
+class _LastResort(logging.Handler):
+    """Does what logging does with no handler. absl would give a bare root logger one for good."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logger = logging.getLogger(record.name)
+        while logger.parent and not logger.handlers:
+            logger = logger.parent
+        if logger.handlers == [self] and logging.lastResort:
+            logging.lastResort.handle(record)
+
+
+def _silence_libraries(undo: ExitStack) -> None:
+    def is_theirs(record: logging.LogRecord) -> bool:
+        return not _thread.is_ours
+
+    warnings.simplefilter("ignore", _AnyWarningOfOurs)
+    undo.callback(_drop_filter, warnings.filters[0])
+    handler = _LastResort(logging.WARNING)
+    logging.root.addHandler(handler)
+    undo.callback(logging.root.removeHandler, handler)
+    importlib.import_module("absl.logging")  # It must be the first to ask for its logger.
+    for logger in map(logging.getLogger, _TALKATIVE_LOGGERS):
+        logger.addFilter(is_theirs)
+        undo.callback(logger.removeFilter, is_theirs)
+
+
+def _drop_filter(ours: object) -> None:
+    with suppress(ValueError):
+        warnings.filters.remove(ours)  # type: ignore[attr-defined]
+
+
+def _reset_keras() -> None:
+    """Gives Keras its defaults for the rest of this thread's call, if it has not had them yet."""
+    if _thread.undo is None or _thread.has_reset_keras:
+        return
+    import keras
+    import tensorflow as tf
+    from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
+
+    with _Process.lock:
+        # On a GPU it rounds float32 products to ten bits, which drowns the meta-loss.
+        if tf.config.experimental.tensor_float_32_execution_enabled():
+            _Process.undo.callback(tf.config.experimental.enable_tensor_float_32_execution, True)
+            tf.config.experimental.enable_tensor_float_32_execution(False)
+        for name, default in _KERAS_DEFAULTS.items():
+            theirs, change = getattr(keras.config, name)(), getattr(keras.config, f"set_{name}")
+            if theirs != default:
+                _Process.undo.callback(change, theirs)
+                change(default)
+    _thread.undo.enter_context(_replaced(GLOBAL_STATE_TRACKER, "dtype_policy", None))
+    _thread.undo.enter_context(_replaced(_thread, "has_reset_keras", True))
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name, None)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+def _after_fork() -> None:
+    """The child has none of its parent's threads: not TensorFlow's, nor any that held a lock."""
+    for name in ("lock", "importing", "seeding", "redirecting"):
+        setattr(_Process, name, threading.RLock())
+    eager = sys.modules.get("tensorflow.python.eager.context")
+    context = eager.context_safe() if eager else None
+    _Process.has_lost_tensorflow = bool(context and context._initialized)
+
+
+os.register_at_fork(after_in_child=_after_fork)

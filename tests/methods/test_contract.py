@@ -63,6 +63,10 @@ def test_eager_equals_graph_with_a_head_per_domain_where_it_can(method):
         with pytest.raises(UserError, match="same classes"):
             _check_method(toy.config(method=method), Plan(("a", "b", "c"), (), False, None))
     engine = toy.engine(shared, method=method, steps=10)
+    rng = np.random.default_rng(0)
+    for group in engine.method.groups.values():  # A layer of zeros hides those before it.
+        for variable in group.variables if group.optimizer != "none" else ():
+            variable.assign_add(rng.normal(0, 0.01, variable.shape))
     before = toy.flat([v.numpy() for v in tf.nest.flatten(engine.variables)])
     phases = [phase for phase in engine.method.phases() if phase.length]
     unmoved = {name for name, group in engine.method.groups.items() if group.optimizer != "none"}

@@ -7,7 +7,6 @@ import itertools
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from fc_tf.data.images import formats
 from fc_tf.data.images.formats import Frame, Raster, Refused
 from fc_tf.data.images.intensity import Samples, Window, on_its_own, stretch
 from fc_tf.utils.errors import RunFailed, UserError
+from fc_tf.utils.isolation import thread_pool
 from fc_tf.utils.text import counted, printable
 
 T = TypeVar("T")
@@ -213,7 +213,7 @@ def read_all(
             raise RunFailed(_OUT_OF_MEMORY) from None
 
     remaining = iter(images)
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with thread_pool(_THREADS) as pool:
         while chunk := list(itertools.islice(remaining, 8 * _THREADS)):
             try:
                 outcomes = pool.map(attempt, chunk)

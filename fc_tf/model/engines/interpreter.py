@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import interpreter
 
 from fc_tf.model.head import Floats
-from fc_tf.utils.isolation import without_stderr
+from fc_tf.utils.isolation import without_banners
 
 _MAX_THREADS = 8
 """One image has too few rows to share among more."""
@@ -17,7 +17,7 @@ _MAX_THREADS = 8
 class Interpreter:
     def __init__(self, content: bytes) -> None:
         threads = min(joblib.cpu_count(), _MAX_THREADS)
-        with without_stderr():
+        with without_banners():
             loaded = interpreter.Interpreter(model_content=content, num_threads=threads)
             loaded.allocate_tensors()
         self._run, self._lock = loaded.get_signature_runner(), threading.Lock()

@@ -12,7 +12,7 @@ from fc_tf.model.encoder import Encoder
 from fc_tf.model.engines.graph import Graph, Node, packed
 from fc_tf.model.engines.vit import Vit
 from fc_tf.model.head import LinearHead
-from fc_tf.utils.isolation import without_stderr
+from fc_tf.utils.isolation import without_banners
 
 
 def transformer_part(encoder: Encoder, part: str, int8: bool) -> bytes:
@@ -73,7 +73,7 @@ def by_tensorflow(
     converter = tf.lite.TFLiteConverter.from_concrete_functions([traced])
     converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
     try:
-        with without_stderr():
+        with without_banners():
             model = convert_bytearray_to_object(converter.convert())
     except (MemoryError, OSError):
         raise

@@ -18,6 +18,7 @@ from fc_tf.backbones.weights import assign, named_variables
 from fc_tf.model.encoder import Encoder, central, middle_block, split_prefix
 from fc_tf.model.head import Array, Floats
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.isolation import seeded
 
 FREEZE_FROM = 1000
 """Freezing takes seconds, so it waits until a network has run on this many rows."""
@@ -87,7 +88,8 @@ class Network:
     @cached_property
     def tuned_stage(self) -> keras.Model:
         assert self._read_tuned
-        stage = keras.models.clone_model(self.backbone.stages[-1])
+        with seeded():
+            stage = keras.models.clone_model(self.backbone.stages[-1])
         stage.name = "tuned"  # Keras wants it to differ from the original's.
         assign([stage], self._read_tuned())
         return stage
