@@ -25,11 +25,11 @@ from fc_tf.data.splits import grouped_folds
 from fc_tf.fitting import blend
 from fc_tf.fitting.learn_loss import as_sources
 from fc_tf.fitting.recipe import learned_head
-from fc_tf.methods.itl.config import SearchConfig
+from fc_tf.methods.itl import SearchConfig
 from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients
 from fc_tf.model.head import Array
 from fc_tf.model.head_fitting import Axes, class_balanced, standardisation
-from fc_tf.training.head_search import search_heads
+from fc_tf.training.loss_search import search_heads
 from fc_tf.utils.files import write_json
 
 FORMAT = 1

@@ -24,15 +24,15 @@ from fc_tf.backbones.catalog import BACKBONES
 from fc_tf.data.benchmark import Source, Split, plan_benchmark
 from fc_tf.data.splits import hold_out, subsample
 from fc_tf.methods.config import RunConfig
-from fc_tf.methods.itl.config import SearchConfig
-from fc_tf.methods.itl.outer import OuterLoop
-from fc_tf.methods.loss_file import NAMED_LOSSES, LearnedLoss
+from fc_tf.methods.itl import SearchConfig
+from fc_tf.methods.loss_file import NAMED_LOSSES
 from fc_tf.methods.losses import Loss, make_loss
 from fc_tf.metrics.targets import FeaturesOf, remembering
 from fc_tf.studies.report import markdown_table
 from fc_tf.studies.statistics import compare
 from fc_tf.studies.tables import Table
 from fc_tf.training.inputs import Inputs, PrefixSettings
+from fc_tf.training.loss_search import search_small_models
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.files import write_json
@@ -132,8 +132,10 @@ def search(config: RunConfig, sources: list[Source], features_of: FeaturesOf, st
     """What `learn_loss` learns on these sources, with seed 0."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, path = RunFolder(Path(scratch)), Path(scratch, "loss.json")
-        loop = OuterLoop(sources, features_of, SearchConfig(steps), config.seed, folder)
-        LearnedLoss(loop.run()[0], config.dataset, [source.name for source in sources]).write(path)
+        learned, _ = search_small_models(
+            sources, features_of, SearchConfig(steps), config.seed, folder
+        )
+        learned.write(path)
         return make_loss(str(path))
 
 

@@ -290,6 +290,28 @@ def study_record(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"search_ranges": "factors", **stored, **upgraded}
 
 
+def checkpoint(stored: dict[str, Any], metrics: Path) -> dict[str, Any]:
+    """A search for a loss had a loop of its own, whose state is now that of a method."""
+    if "setbacks" not in stored:
+        return stored
+    first_accuracy = 0.0
+    with suppress(OSError, ValueError, KeyError):
+        first_accuracy = json.loads(metrics.read_bytes().partition(b"\n")[0])["accuracy/trained"]
+    groups = {
+        "models": stored["variables"][:4],
+        "loss": stored["variables"][4:],
+        "setbacks": [stored["setbacks"]],
+        "first_accuracy": [first_accuracy],
+    }
+    variables = {
+        **{f"weights/{name}": values for name, values in groups.items()},
+        **{f"optimizer/{name}": [0] for name in groups},
+        "average": [],
+        "loss_scale": [1, 0],
+    }
+    return {"progress": {"step": stored["step"]}, "selector": None, "variables": variables}
+
+
 def release_begun_under(has_begun: Callable[[str], bool]) -> str:
     """The newest release under whose defaults a command finds its stored work; else today's."""
     for release in RELEASES:

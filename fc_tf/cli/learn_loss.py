@@ -8,12 +8,11 @@ from fc_tf.cli.flags import Reasons
 from fc_tf.cli.options import in_columns
 from fc_tf.cli.terminal import say
 from fc_tf.data.config import DataConfig
-from fc_tf.fitting.learn_loss import FeatureSearch, learn_loss, without_feature_search
+from fc_tf.fitting.learn_loss import FeatureSearch, learn_loss, search_has_begun
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.methods.config import MachineConfig, ModelConfig
-from fc_tf.methods.itl.config import FOR_SMALL_MODELS, SearchConfig
+from fc_tf.methods.itl import FOR_SMALL_MODELS, SearchConfig
 from fc_tf.methods.loss_file import read_loss
-from fc_tf.training.learn_loss import search_has_begun
 from fc_tf.utils.settings import Settings, declared
 
 RUN_GROUPS = (DataConfig, ModelConfig)
@@ -41,7 +40,7 @@ def idle(options: Options, settings: Settings) -> Reasons:
 
 
 def has_begun(options: Options, settings: Settings) -> bool:
-    return not options.model and search_has_begun(without_feature_search(_all(options, settings)))
+    return not options.model and search_has_begun(_all(options, settings))
 
 
 def run(options: Options, settings: Settings) -> None:

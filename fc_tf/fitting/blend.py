@@ -30,6 +30,7 @@ from fc_tf.model.load import BUDGETS, auto_backbones, auto_model
 from fc_tf.model.model import Model
 from fc_tf.training.assembly import train_in_memory
 from fc_tf.training.resolve import make_config
+from fc_tf.utils.isolation import seeded
 from fc_tf.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -160,7 +161,8 @@ def fine_tune(
     logistic = HeadSettings(penalty=_TUNING_PENALTY_PER_IMAGE * len(labels))
     start = fit_head(outputs, labels, classes, logistic)
     frozen = engines.in_keras(encoder).backbone.stages[-1]
-    stage = keras.models.clone_model(frozen)
+    with seeded():
+        stage = keras.models.clone_model(frozen)
     stage.set_weights(frozen.get_weights())
     identity = in_series(tokens.shape[1:], keras.layers.Identity())
     unit_length = in_series(outputs.shape[1:], keras.layers.UnitNormalization())

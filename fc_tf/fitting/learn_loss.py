@@ -1,32 +1,43 @@
-"""`learn_loss`. With `model`, it searches on the frozen features that `fit` puts its head on."""
+"""`learn_loss`, from its settings to loss.json. TensorFlow is imported only if there is work.
 
+It searches on small models, in a run folder, or with `model` on the features of `fit`'s head.
+"""
+
+import logging
 from collections import Counter
 from collections.abc import Hashable, Set
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from fc_tf.data.benchmark import Source, Split
+from fc_tf.backbones.weights import locate_weights
+from fc_tf.data.benchmark import Source, Split, plan_benchmark
+from fc_tf.data.config import DataConfig
 from fc_tf.data.dataset import Dataset
 from fc_tf.data.splits import subsample
 from fc_tf.fitting.fit import choose_recipe
 from fc_tf.fitting.sample import Sample
 from fc_tf.fitting.settings import AUTO, MODELS, FitSettings
-from fc_tf.methods.itl.config import SearchConfig
+from fc_tf.methods.config import ModelConfig, RunConfig
+from fc_tf.methods.itl import MAX_IMAGES_A_SOURCE, SearchConfig
+from fc_tf.methods.loss_file import LearnedLoss, brier_coefficients
+from fc_tf.migrations import release_begun_under
 from fc_tf.model.engines import ENGINES
 from fc_tf.model.head import Array, unit
 from fc_tf.model.load import BUDGETS
 from fc_tf.model.model import Model
-from fc_tf.training import learn_loss as on_small_models
+from fc_tf.training.provenance import finished_result, stored_preprocess
 from fc_tf.training.resolve import as_settings, make_config, with_preset
+from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.paths import AnyPath
 from fc_tf.utils.settings import Settings, build, declared, setting
 
-_MAX_IMAGES_A_SOURCE = 1000
+log = logging.getLogger(__name__)
+
 _MAX_CLASSES = 200
 
 
@@ -43,8 +54,11 @@ class FeatureSearch:
 def learn_loss(settings: Settings | AnyPath, progress: bool = True) -> Path:
     """Learns a loss on the source domains, or resumes doing so, and returns its loss.json.
 
-    `settings` are the command's flags by name, or a preset. `progress=False` hides the bars.
-    With `model`, the loss is for a head on that model's features: give it to `fit` as `loss`.
+    Args:
+        settings: A preset, or settings by name: those of the data, as in `make_config`, and of the
+            search, such as `steps`. With `model`, the loss is for a head on that model's
+            features: give it to `fit` as `loss`.
+        progress: Whether to show progress.
 
     >>> import fc_tf
     >>> fc_tf.learn_loss({"target": "M0", "steps": 0, "run_dir": "brier"}).as_posix()
@@ -57,11 +71,64 @@ def learn_loss(settings: Settings | AnyPath, progress: bool = True) -> Path:
             return _on_features(options, chosen)
         if options.data_dirs:
             raise UserError("`data_dirs` needs the features to search on; add `model=auto`")
-        return on_small_models.learn_loss(without_feature_search(as_settings(settings)), progress)
+        if "defaults" not in as_settings(settings):
+            release = release_begun_under(
+                lambda release: search_has_begun(with_preset(settings, defaults=release))
+            )
+            chosen = with_preset(settings, defaults=release)
+        return _on_small_models(chosen)
 
 
-def without_feature_search(settings: Settings) -> Settings:
-    return {name: value for name, value in settings.items() if name not in declared(FeatureSearch)}
+def search_has_begun(settings: Settings) -> bool:
+    config, _, decisive, folder = _resolve(settings)
+    return folder.holds(decisive, config.defaults)
+
+
+def _resolve(settings: Settings) -> tuple[RunConfig, SearchConfig, Settings, RunFolder]:
+    """The settings of the data and of the search, those that decide the result, and its folder."""
+    own = declared(SearchConfig, FeatureSearch)
+    search = build(SearchConfig, settings)
+    config = make_config({k: v for k, v in settings.items() if k not in own}, method="agg")
+    used = declared(DataConfig, ModelConfig)
+    decisive = {k: v for k, v in config.flat(neutral=False).items() if k in used}
+    # The method keeps a search and a training run out of each other's folders.
+    decisive |= {"method": "learn_loss", **asdict(search)}
+    folder = RunFolder.choose(config.run_dir, f"{config.dataset}-loss", decisive)
+    return config, search, decisive, folder
+
+
+def _on_small_models(settings: Settings) -> Path:
+    config, search, decisive, folder = _resolve(settings)
+    folder.check_settings(decisive)
+    if folder.result.exists():
+        result = finished_result(config, folder, decisive)
+    else:
+        _search(config, search, decisive, folder)
+        result = folder.read_result("warnings")
+    for warning in result["warnings"]:
+        log.warning("%s", warning)
+    return folder.loss
+
+
+def _search(config: RunConfig, search: SearchConfig, decisive: Settings, folder: RunFolder) -> None:
+    plan = plan_benchmark(config, stored_preprocess(config, folder))
+    if len(plan.sources) < 2 or not plan.shared:
+        raise UserError(
+            "learn_loss needs two or more source domains with the same classes, "
+            f"and has {', '.join(plan.sources)}"
+        )
+    locate_weights(config.backbone, config.weights)
+    recorded = {**decisive, "defaults": config.defaults}
+    with folder.watching_disk(), folder.claim(recorded, decisive):
+        if not search.steps:
+            start = LearnedLoss(brier_coefficients(search.order), config.dataset, domains=[])
+            start.write(folder.loss)
+            folder.write_result({"steps": 0, "resumed_from_step": 0, "warnings": []})
+        elif not folder.result.exists():
+            load_tensorflow()
+            from fc_tf.training.loss_search import run
+
+            run(config, search, plan, folder, recorded)
 
 
 def as_sources(sample: Sample, features: Array, seed: int = 0) -> list[Source]:
@@ -69,7 +136,7 @@ def as_sources(sample: Sample, features: Array, seed: int = 0) -> list[Source]:
     sources = []
     for index, domain in enumerate(sample.training_domains()):
         rows = np.flatnonzero(sample.domains == index)
-        split = subsample(Split(store, rows, labels[rows]), _MAX_IMAGES_A_SOURCE, seed)
+        split = subsample(Split(store, rows, labels[rows]), MAX_IMAGES_A_SOURCE, seed)
         classes = tuple(map(str, sample.classes))
         sources.append(Source(domain.name, classes, split, fingerprint=domain.fingerprint))
     return sources
@@ -87,7 +154,7 @@ def _on_features(options: FeatureSearch, settings: Settings) -> Path:
     out = Output.file(options.out, options.overwrite, inputs)
     rows = list(map(_source_rows, each))
     load_tensorflow()
-    from fc_tf.training.head_search import search_heads
+    from fc_tf.training.loss_search import search_heads
 
     sets = [_embedded(own_rows, one, base) for own_rows, one in zip(rows, each, strict=True)]
     learned = replace(search_heads(sets, search, fitting.seed), dataset=fitting.dataset)

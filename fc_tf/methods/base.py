@@ -117,6 +117,10 @@ class Method:
     def phases(self) -> list[Phase]:
         return [Phase(self.config.steps, [(self.step, 1)], self.draws)]
 
+    def has_given_up(self) -> bool:
+        """Whether to end the training early. It is asked between steps."""
+        return False
+
     def predictor(self) -> Predictor:
         """The model to evaluate and export. It must begin with the network's frozen stages."""
         return self.network.predictor()

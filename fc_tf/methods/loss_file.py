@@ -10,8 +10,6 @@ from fc_tf.utils.files import naming_damage, read_json, write_json
 
 FORMAT = 1
 MAX_ORDER = 12
-LINEAR_TERM = 2
-"""Probabilities sum to 1, so this one's gradient is rounding noise, which Adam would amplify."""
 NAMED_LOSSES = ("ce", "label_smoothing", "sce", "focal", "itl")
 SHIPPED = Path(__file__).with_name("itl.json")
 _LARGEST = 1e30
@@ -43,7 +41,7 @@ class LearnedLoss:
     dataset: str
     domains: list[str]
     fingerprints: list[Fingerprint] = field(default_factory=list)
-    """Of the domains. The first release stored none."""
+    """Of the domains, if they are known."""
     penalty: float = 1.0
     source_weights: dict[str, float] = field(default_factory=dict)
     """These two are for `fit`'s heads, and only a search on features learns them."""

@@ -17,6 +17,8 @@ from fc_tf.model.head_fitting import LossAndSlope
 
 Loss = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
+PROBABILITIES = np.linspace(0.01, 0.99, 99)
+
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor | None = None) -> tf.Tensor:
     return -tf.reduce_sum(_one_hot(labels, logits) * tf.nn.log_softmax(logits), axis=-1)
@@ -101,6 +103,27 @@ def make_loss(name: str, smoothing: float = 0.1) -> Loss:
         "focal": focal,
     }
     return formulas[name]
+
+
+def loss_curve(loss: Loss, classes: int, dtype: str = "float64") -> tf.Tensor:
+    """The loss, less its minimum, at each of `PROBABILITIES` for the true class.
+
+    The other classes share the rest.
+    """
+    others = np.repeat((1 - PROBABILITIES[:, None]) / (classes - 1), classes - 1, axis=1)
+    logits = tf.constant(np.log(np.column_stack([PROBABILITIES, others])), dtype)
+    values = loss(logits, tf.zeros(len(PROBABILITIES), tf.int32), tf.ones(classes))
+    return values - tf.reduce_min(values)
+
+
+def can_train(loss: Loss, classes: int) -> tf.Tensor:
+    """Whether the loss falls all the way from a guess to a clear win for the true class.
+
+    It must do so in training's precision, where huge coefficients leave only rounding errors.
+    """
+    guess_to_win = (1 / classes <= PROBABILITIES) & (0.25 + 0.75 / classes >= PROBABILITIES)
+    values = loss_curve(loss, classes, "float32")[guess_to_win]
+    return tf.reduce_all(values[1:] < values[:-1])
 
 
 @keras.saving.register_keras_serializable("fc_tf")

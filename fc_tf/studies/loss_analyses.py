@@ -15,16 +15,15 @@ from scipy.special import entr, logit
 from fc_tf.data.benchmark import Split, plan_benchmark
 from fc_tf.data.config import DataConfig
 from fc_tf.data.splits import subsample
+from fc_tf.fitting.learn_loss import learn_loss
 from fc_tf.methods.config import MachineConfig, ModelConfig
-from fc_tf.methods.itl import shape
-from fc_tf.methods.losses import make_loss
+from fc_tf.methods.losses import PROBABILITIES, loss_curve, make_loss
 from fc_tf.studies.plots import Array, LossPlots
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.study import learns_loss
 from fc_tf.training import checkpoints
 from fc_tf.training import train as experiment
 from fc_tf.training.assembly import assemble, set_up_machine
-from fc_tf.training.learn_loss import learn_loss
 from fc_tf.training.provenance import stored_preprocess
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import Record, RunFolder, folder_name
@@ -100,8 +99,8 @@ class LossStudy:
         if not curves:
             raise UserError("no loss could be read")
         # The other logits are equal, so the true class's is logit(p) plus a constant.
-        slopes = {n: np.gradient(curve, logit(shape.PROBABILITIES)) for n, curve in curves.items()}
-        png = self.plots.shapes(shape.PROBABILITIES, curves, slopes, self.classes)
+        slopes = {n: np.gradient(curve, logit(PROBABILITIES)) for n, curve in curves.items()}
+        png = self.plots.shapes(PROBABILITIES, curves, slopes, self.classes)
         least = {name: _least_at(curve) for name, curve in curves.items()}
         return png, {"target": self.where["target"], "classes": self.classes, "least_at": least}
 
@@ -167,7 +166,7 @@ class LossStudy:
         scores = {n: run.target_score() for n, run in self.first.items() if n != self._learner}
         rivals = {name: score for name, score in scores.items() if score is not None}
         png = self.plots.repeatability(
-            shape.PROBABILITIES, curves, accuracies, rivals, self._learner, self.where
+            PROBABILITIES, curves, accuracies, rivals, self._learner, self.where
         )
         return png, {
             **self.where,
@@ -232,8 +231,8 @@ class LossStudy:
 
     def _curve(self, loss: str, smoothing: float = 0.1) -> Array:
         """Scaled to fall by 1 from a guess to its least: a loss's scale is only a learning rate."""
-        values = shape.curve(make_loss(loss, smoothing), self.classes)
-        return values / (np.interp(1 / self.classes, shape.PROBABILITIES, values) or 1)
+        values = loss_curve(make_loss(loss, smoothing), self.classes).numpy()
+        return values / (np.interp(1 / self.classes, PROBABILITIES, values) or 1)
 
     def _repeat(self, seed: int) -> Finished:
         """A run like the study's own, with a loss from a search with this seed."""
@@ -330,7 +329,7 @@ def _having(tag: str, records: list[Record]) -> list[Record]:
 
 
 def _least_at(curve: Array) -> float:
-    return round(float(shape.PROBABILITIES[curve.argmin()]), 2)
+    return round(float(PROBABILITIES[curve.argmin()]), 2)
 
 
 def _mean(values: Array) -> float | None:

@@ -165,7 +165,7 @@ def _attempt(run: Run) -> Outcome:
 
 def _learn_loss(settings: Settings) -> list[str]:
     """Returns the search's warnings. If another process is doing the search, waits for it."""
-    from fc_tf.training.learn_loss import learn_loss
+    from fc_tf.fitting.learn_loss import learn_loss
 
     while True:
         try:

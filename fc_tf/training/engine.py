@@ -56,7 +56,7 @@ class Engine:
         }
 
     def run(
-        self, step: Step, batches: tf.data.Iterator, start: int, count: int
+        self, step: Step, batches: tf.data.Iterator | None, start: int, count: int
     ) -> dict[str, float]:
         """Takes `count` steps, and returns the sum of each metric over those that were applied."""
         if step not in self._loops:
@@ -73,11 +73,12 @@ class Engine:
         strategy = self.machine.strategy
 
         @tf.function(autograph=False)
-        def loop(batches: tf.data.Iterator, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        def loop(batches: tf.data.Iterator | None, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
             def body(number: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                drawn = {} if batches is None else next(batches)
                 if self.machine.replicas == 1:
-                    return number + 1, totals + on_replica(next(batches), number)
-                metrics = strategy.run(on_replica, (next(batches), number))
+                    return number + 1, totals + on_replica(drawn, number)
+                metrics = strategy.run(on_replica, (drawn, number))
                 return number + 1, totals + strategy.experimental_local_results(metrics)[0]
 
             initial = start, tf.zeros([_MAX_METRICS])

@@ -1,5 +1,6 @@
 """A run's curves, in metrics.jsonl and TensorBoard, and the pictures that TensorBoard shows."""
 
+import io
 import json
 import shutil
 from collections.abc import Mapping, Sequence
@@ -96,6 +97,21 @@ def write_projector(folder: Path, targets: Sequence[Target], features_of: Featur
         tensor_name="target features", tensor_path="features.tsv", metadata_path="labels.tsv"
     )
     (folder / "projector_config.pbtxt").write_text(str(config), encoding="utf-8")
+
+
+def line_plot(
+    x: np.ndarray, curves: Mapping[str, np.ndarray], xlabel: str, ylabel: str
+) -> np.ndarray:
+    from matplotlib.figure import Figure  # Slow to import, and only a search draws.
+
+    figure = Figure(figsize=(4, 3), layout="constrained")
+    axes = figure.subplots()
+    for name, values in curves.items():
+        axes.plot(x, values, label=name)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.legend()
+    figure.savefig(png := io.BytesIO(), format="png", dpi=100)
+    return np.asarray(Image.open(png))
 
 
 def _strip(split: Split, classes: Sequence[str]) -> np.ndarray:

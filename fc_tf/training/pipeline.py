@@ -91,20 +91,20 @@ def _train(
     best = folder.checkpoint("best")
     selector = Selector(engine, inputs, benchmark.sources, best, selects, published)
     records = Records(engine, selector, folder, config.part(Periods))
-    trainer = Trainer(engine, inputs, config.part(LoopSettings), records)
+    trainer = Trainer(engine, inputs, config.part(LoopSettings))
     if not chief:
-        trainer.train()
+        trainer.train(records)
         return
     with closing(MetricsLog(folder, records.progress.step, config.flat())) as records.log:
         records.log.show_images(metrics_log.sample_images(benchmark))
-        trainer.train()
-        folder.write_result(_conclude(config, records, benchmark, leaks))
+        trainer.train(records)
+        folder.write_result(_conclude(config, records, selector, benchmark, leaks))
 
 
 def _conclude(
-    config: RunConfig, records: Records, benchmark: Benchmark, leaks: list[str]
+    config: RunConfig, records: Records, selector: Selector, benchmark: Benchmark, leaks: list[str]
 ) -> dict[str, Any]:
-    folder, selector = records.folder, records.selector
+    folder = records.folder
     assert records.log
     selected_step, scores = selector.finish(records.progress.step)
     predictor, features = selector.predictor, remembering(selector.features)
@@ -241,7 +241,7 @@ def _start_has_seen(config: RunConfig, target: Target) -> bool:
     provenance = Provenance.read(earlier)
     if provenance and not provenance.drawn_by_seed:
         return any(map(target.fingerprint.overlaps, provenance.trained_on))
-    # Names must serve for the first release's runs, and for digits that each seed draws anew.
+    # Names must serve for runs with no provenance, and for digits that each seed draws anew.
     same_data = earlier.read_settings()["data_dir"] == config.data_dir
     return same_data and target.name in earlier.read_result("sources")["sources"]
 

@@ -8,10 +8,11 @@ import time
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
+from fc_tf import migrations
 from fc_tf.data.splits import subsample
 from fc_tf.data.stream import Sampling, stream
 from fc_tf.methods.base import Phase, Step
@@ -21,7 +22,6 @@ from fc_tf.training.engine import Engine
 from fc_tf.training.inputs import Inputs
 from fc_tf.training.metrics_log import MetricsLog
 from fc_tf.training.run_folder import Record, RunFolder
-from fc_tf.training.selection import Selector
 from fc_tf.utils.errors import Interrupted, RunFailed, UserError
 from fc_tf.utils.isolation import deferring_stop
 from fc_tf.utils.progress import progress_bar
@@ -57,6 +57,20 @@ class Periods:
     checkpoint_every: int
 
 
+class Monitor(Protocol):
+    """Scores the weights as they train. What it remembers is saved with them."""
+
+    @property
+    def state(self) -> Any: ...
+
+    def restore(self, state: Any) -> None: ...
+
+    def scores(self) -> Record: ...
+
+    def consider(self, step: int) -> Record:
+        """The scores at a step of the last phase, whose weights it may keep."""
+
+
 class Records:
     """Making them restores the folder's checkpoint, if it has one."""
 
@@ -64,9 +78,9 @@ class Records:
     """Given to the chief. Other workers write nothing."""
 
     def __init__(
-        self, engine: Engine, selector: Selector, folder: RunFolder, periods: Periods
+        self, engine: Engine, monitor: Monitor, folder: RunFolder, periods: Periods
     ) -> None:
-        self.engine, self.selector, self.folder, self.periods = engine, selector, folder, periods
+        self.engine, self.monitor, self.folder, self.periods = engine, monitor, folder, periods
         self.progress = Progress()
         self._restore()
         self.resumed_from = self.saved_step = self.progress.step
@@ -76,7 +90,7 @@ class Records:
 
     def write_start(self) -> None:
         if self.log:
-            self.log.write({"step": 0, **self.selector.scores()})
+            self.log.write({"step": 0, **self.monitor.scores()})
 
     def write_due(self, ends_phase: bool, in_last_phase: bool, stopping: bool) -> Record:
         """Logs, evaluates and saves, each if it is due. Returns what it added to the curves."""
@@ -89,7 +103,7 @@ class Records:
 
         record = self.progress.take_means() if is_due(periods.log_every) else {}
         if is_due(periods.eval_every):
-            record |= self.selector.consider(step) if in_last_phase else self.selector.scores()
+            record |= self.monitor.consider(step) if in_last_phase else self.monitor.scores()
         if record:
             self.log.write({"step": step, **record})
         if stopping or is_due(periods.checkpoint_every):
@@ -99,7 +113,7 @@ class Records:
     def _save(self) -> None:
         content = {
             "progress": asdict(self.progress),
-            "selector": self.selector.state,
+            "selector": self.monitor.state,
             "variables": self.engine.variables,
         }
         checkpoints.save(self.folder.checkpoint("latest"), content)
@@ -108,9 +122,10 @@ class Records:
     def _restore(self) -> None:
         path = self.folder.checkpoint("latest")
         if path.exists():
-            with checkpoints.reading(path) as content:
+            with checkpoints.reading(path) as stored:
+                content = migrations.checkpoint(stored, self.folder.metrics)
                 self.progress = Progress(**content["progress"])
-                self.selector.restore(content["selector"])
+                self.monitor.restore(content["selector"])
                 for name, variables in self.engine.variables.items():
                     checkpoints.restore(variables, content["variables"][name])
         if len(set(self.engine.machine.gathered(self.progress.step))) > 1:
@@ -124,16 +139,14 @@ class LoopSettings(Sampling):
 
 
 class Trainer:
-    def __init__(
-        self, engine: Engine, inputs: Inputs, config: LoopSettings, records: Records | None = None
-    ) -> None:
-        """Without `records` it only trains, and Ctrl-C has nothing to wait for."""
-        self.engine, self.inputs, self.config, self.records = engine, inputs, config, records
-        self.progress = records.progress if records else Progress()
+    def __init__(self, engine: Engine, inputs: Inputs, config: LoopSettings) -> None:
+        self.engine, self.inputs, self.config = engine, inputs, config
         self._stop = threading.Event()
         self._calls: defaultdict[Step, int] = defaultdict(int)
 
-    def train(self) -> None:
+    def train(self, records: Records | None = None) -> None:
+        """Without `records` it only trains, and Ctrl-C has nothing to wait for."""
+        self.records, self.progress = records, records.progress if records else Progress()
         phases = [p for p in self.engine.method.phases() if p.length or p.begin]
         starts = itertools.accumulate((phase.length for phase in phases), initial=0)
         draws = sum(p.length * d.domains * d.size for p in phases for d in p.draws.values())
@@ -141,10 +154,8 @@ class Trainer:
         if self.progress.step < steps:
             self._check_memory(phases)
             self.splits, self.views = self.inputs.training_splits(draws)
-        if self.records and self.progress.step == 0 < steps:
-            if 0 < draws < (held := sum(map(len, self.inputs.train))):
-                log.info("the steps draw %d of the %d training images; see `steps`", draws, held)
-            self.records.write_start()
+        if records and self.progress.step == 0 < draws < (held := sum(map(len, self.inputs.train))):
+            log.info("the steps draw %d of the %d training images; see `steps`", draws, held)
         self.bar = progress_bar(
             title=self.config.method,
             total=steps,
@@ -154,10 +165,12 @@ class Trainer:
         )
         with self.bar:
             for phase, start in zip(phases, starts, strict=False):
+                if records and self.progress.step == 0 < phase.length:
+                    records.write_start()
                 if self.progress.step == start:
                     self._begin(phase)
                 if self.progress.step < start + phase.length:
-                    with deferring_stop(self._stop) if self.records else nullcontext():
+                    with deferring_stop(self._stop) if records else nullcontext():
                         self._run(phase, start, is_last=phase is phases[-1])
 
     def _check_memory(self, phases: list[Phase]) -> None:
@@ -187,8 +200,10 @@ class Trainer:
     def _run(self, phase: Phase, start: int, is_last: bool) -> None:
         progress, records, end = self.progress, self.records, start + phase.length
         steps = range(progress.step, end)
-        batches = iter(stream(self.splits, phase.draws, steps, self.config, self.views))
-        while progress.step < end:
+        batches = None
+        if phase.draws:
+            batches = iter(stream(self.splits, phase.draws, steps, self.config, self.views))
+        while progress.step < end and not self.engine.method.has_given_up():
             step, repeats = _next_run(phase, progress.step - start)
             count = min(repeats, self.config.steps_per_call, end - progress.step)
             self._call(step, batches, min(count, records.steps_until_due()) if records else count)
@@ -202,7 +217,7 @@ class Trainer:
     def _is_stopping(self) -> bool:
         return bool(self.engine.machine.gathered(int(self._stop.is_set())).any())
 
-    def _call(self, step: Step, batches: tf.data.Iterator, count: int) -> None:
+    def _call(self, step: Step, batches: tf.data.Iterator | None, count: int) -> None:
         progress = self.progress
         if not self._calls[step]:
             self.engine.run(step, batches, progress.step, 0)  # Traces it, off the clock.

@@ -9,7 +9,6 @@ from scipy.special import softmax
 
 from fc_tf import TaylorLoss, UserError
 from fc_tf.cli import execute
-from fc_tf.methods.itl import shape
 from fc_tf.methods.loss_file import (
     NAMED_LOSSES,
     LearnedLoss,
@@ -17,7 +16,7 @@ from fc_tf.methods.loss_file import (
     find_learned,
     powers,
 )
-from fc_tf.methods.losses import make_loss, taylor
+from fc_tf.methods.losses import can_train, make_loss, taylor
 
 RNG = np.random.default_rng(0)
 LOGITS, LABELS = 2 * RNG.normal(size=(9, 5)), RNG.integers(0, 5, 9)
@@ -96,8 +95,8 @@ def test_padded_classes_change_neither_the_loss_nor_its_gradient(name):
 @pytest.mark.parametrize("classes", [2, 10, 1000])
 def test_the_shipped_loss_can_train_and_its_negation_cannot(classes):
     loss = make_loss("itl")
-    assert shape.can_train(loss, classes)
-    assert not shape.can_train(lambda *arguments: -loss(*arguments), classes)
+    assert can_train(loss, classes)
+    assert not can_train(lambda *arguments: -loss(*arguments), classes)
 
 
 @pytest.mark.parametrize("truth", [LABELS, LABELS[:, None], Y], ids=["flat", "column", "one_hot"])

@@ -159,7 +159,7 @@ def test_a_loss_searchs_warning_is_printed_once(tmp_path, monkeypatch, capsys):
     search.path.mkdir()
     search.write_result({"warnings": ["the loss did not improve"]})
     learned = search.path / "loss.json"
-    monkeypatch.setattr("fc_tf.training.learn_loss.learn_loss", lambda settings, progress: learned)
+    monkeypatch.setattr("fc_tf.fitting.learn_loss.learn_loss", lambda settings, progress: learned)
     monkeypatch.setattr(sweep.experiment, "train", lambda config, progress: {})
     monkeypatch.setattr(sweep, "run_in_workers", run_here)
     execute(["sweep", f"--study_dir={tmp_path / 'study'}", "--methods=itl"])

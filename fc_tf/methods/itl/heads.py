@@ -17,9 +17,9 @@ from fc_tf.data.benchmark import Source
 from fc_tf.data.stream import Batch, Batches, Draw
 from fc_tf.methods.base import Group, Method, Update, state
 from fc_tf.methods.context import Context
-from fc_tf.methods.itl.config import SearchConfig
-from fc_tf.methods.itl.implicit import conjugate_gradient, hypergradient
-from fc_tf.methods.loss_file import LINEAR_TERM, brier_coefficients
+from fc_tf.methods.itl import SearchSettings
+from fc_tf.methods.itl.implicit import conjugate_gradient, hypergradient, without_linear_term
+from fc_tf.methods.loss_file import brier_coefficients
 from fc_tf.methods.losses import taylor_polynomial, taylor_with_slope
 from fc_tf.methods.network import read
 from fc_tf.model.head import Array
@@ -32,13 +32,6 @@ _MAX_PENALTY = 1000.0
 _SHARPNESS = 2.0
 _LOG_RATE = 10
 """Logarithms have further to go than coefficients, so they take this many times the step."""
-
-
-@dataclass(frozen=True)
-class HeadSearchSettings:
-    search: SearchConfig
-    sets: Sequence[range]
-    """The positions of each data set's sources."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +67,7 @@ class Fold:
         return tf.pad(projected, [[0, 0], [0, 1]], constant_values=self.axes.inputs[0, -1])
 
 
-def folds(sources: Sequence[Source], settings: HeadSearchSettings) -> Iterator[tuple[Fold, float]]:
+def folds(sources: Sequence[Source], settings: SearchSettings) -> Iterator[tuple[Fold, float]]:
     """With each fold's share of the score that the loss learns from. Data sets count alike."""
     for members in settings.sets:
         some = members[:_MAX_FOLDS_A_SET]
@@ -126,7 +119,7 @@ class HeadSearch(Method):
             for share, (of_loss, of_penalty, of_weights) in zip(self.shares, slopes, strict=True)
         ]
         gradients = tape.gradient(inner, learned, shared, unconnected_gradients="zero")
-        gradients["loss"][0] *= tf.one_hot(LINEAR_TERM, coefficients.shape[0], 0.0, 1.0)
+        gradients["loss"] = [without_linear_term(*gradients["loss"])]
         error = tf.tensordot(_floats(self.shares), tf.stack(errors), 1)
         return Update(gradients, {"heads": list(heads)}, {"loss/held_out": error})
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+_LINEAR_TERM = 2
+
 Operator = Callable[[tf.Tensor], tf.Tensor]
 Solver = Callable[[Operator, tf.Tensor], tf.Tensor]
 
@@ -31,6 +33,11 @@ def hypergradient(
 
     response = solve(hessian_times, _gradient(outer_loss, theta))
     return -_gradient(lambda point: slope(theta, point) * response, omega)
+
+
+def without_linear_term(gradient: tf.Tensor) -> tf.Tensor:
+    """Probabilities sum to 1, so that term's gradient is rounding noise, which Adam amplifies."""
+    return gradient * tf.one_hot(_LINEAR_TERM, gradient.shape[0], 0.0, 1.0)
 
 
 def neumann(hessian_times: Operator, b: tf.Tensor, terms: int, damping: float) -> tf.Tensor:

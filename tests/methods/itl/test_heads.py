@@ -9,13 +9,13 @@ import tensorflow as tf
 from scipy.optimize import approx_fprime
 
 from fc_tf.data.benchmark import Source, Split
-from fc_tf.methods.itl.config import SearchConfig
+from fc_tf.methods.itl import SearchConfig
 from fc_tf.methods.itl.heads import error_and_gradients, held_out_error
 from fc_tf.methods.itl.implicit import conjugate_gradient
 from fc_tf.methods.loss_file import brier_coefficients, find_learned
 from fc_tf.methods.losses import taylor, taylor_with_slope
 from fc_tf.model.head_fitting import Axes, HeadSettings, fit_head
-from fc_tf.training.head_search import search_heads
+from fc_tf.training.loss_search import search_heads
 
 RNG = np.random.default_rng(0)
 BENT = np.array(brier_coefficients(4)) + RNG.normal(0, 0.2, 12)

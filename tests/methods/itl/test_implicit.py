@@ -6,12 +6,21 @@ import tensorflow as tf
 from scipy.optimize import root
 from scipy.special import log_softmax, softmax
 
-from fc_tf.methods.itl.config import SearchConfig
+from fc_tf.data.benchmark import Source, Split
+from fc_tf.methods.itl import SearchConfig
 from fc_tf.methods.itl.implicit import SOLVERS, conjugate_gradient, hypergradient, neumann
-from fc_tf.methods.itl.problem import Problem
+from fc_tf.methods.itl.small_models import SmallModelSearch
 from fc_tf.methods.loss_file import brier_coefficients, powers
+from fc_tf.training.loss_search import _trainer
 
 TERMS = {"neumann": 400, "conjugate_gradient": 20}
+
+
+def small_models(domains, **settings):
+    splits = [Split(x.astype(np.float32), np.arange(len(x)), labels) for x, labels in domains]
+    sources = [Source(f"d{i}", tuple("abc"), split) for i, split in enumerate(splits)]
+    search = SearchConfig(hidden_units=0, **settings)
+    return _trainer(SmallModelSearch, [sources], search, seed=0).engine.method
 
 
 def implicit(solver, inner, outer, theta, omega):
@@ -68,7 +77,7 @@ def re_solved():
         return -log_softmax(logits(optimum(w), scored), axis=1)[np.arange(24), labels].mean()
 
     expected = [(outer(omega + 1e-4 * e) - outer(omega - 1e-4 * e)) / 2e-4 for e in np.eye(12)]
-    problem = Problem([(trained, labels)], 0, SearchConfig(inner_weight_decay=decay), seed=0)
+    problem = small_models([(trained, labels)], inner_weight_decay=decay)
     losses = (
         functools.partial(loss, (tf.constant(inputs[None]), tf.constant(labels[None])))
         for loss, inputs in ((problem.inner_loss, trained), (problem.outer_loss, scored))
@@ -94,7 +103,7 @@ def test_solvers_damp_and_flag_only_the_problem_whose_curvature_is_negative():
 @pytest.mark.parametrize("shift", ["hard", "easy"])
 def test_no_fold_is_scored_on_a_source_that_it_trains_on(shift):
     domains = [(np.full((5 + d, 1), d), np.arange(5 + d) % 2) for d in range(3)]
-    problem = Problem(domains, 0, SearchConfig(shift=shift), seed=0)
+    problem = small_models(domains, shift=shift)
     trained, scored = (
         [set(fold.ravel()) for fold in problem.draw(64, held_out, [0, 0])[0].numpy()]
         for held_out in (False, True)

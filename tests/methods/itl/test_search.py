@@ -9,9 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from fc_tf import make_config, train
 from fc_tf.cli import execute
-from fc_tf.methods.itl.outer import OuterLoop
 from fc_tf.methods.loss_file import brier_coefficients, find_learned
 from fc_tf.training.run_folder import RunFolder
+from fc_tf.training.trainer import Trainer
 from fc_tf.utils.settings import as_flag
 
 
@@ -46,15 +46,15 @@ def test_a_loss_is_learned_on_a_folder_of_images(searched):
 
 
 def test_an_interrupted_search_resumes_exactly(searched, make_images, quick, tmp_path, capsys):
-    advance, settings = OuterLoop._advance, make_images() | quick
+    advance, settings = Trainer._call, make_images() | quick
 
-    def interrupted(loop):
-        if loop.step == 1:
+    def interrupted(trainer, *arguments):
+        if trainer.progress.step == 1:
             signal.raise_signal(signal.SIGINT)
-        return advance(loop)
+        return advance(trainer, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(OuterLoop, "_advance", interrupted)
+        patch.setattr(Trainer, "_call", interrupted)
         assert command("learn_loss", tmp_path, settings) == 130
     assert not (tmp_path / "loss.json").exists()
     assert command("learn_loss", tmp_path, settings) == 0
@@ -75,7 +75,7 @@ def test_a_diverging_search_stops_with_its_last_good_loss(images, quick, tmp_pat
     folder = RunFolder(tmp_path)
     assert folder.read_result()["steps"] == 4
     assert find_learned(str(tmp_path)).coefficients == brier_coefficients(2)
-    assert np.isfinite([list(record.values()) for record in folder.read_metrics()]).all()
+    assert all(np.isfinite(list(record.values())).all() for record in folder.read_metrics())
     assert folder.read_metrics()[-1]["accuracy/trained"] > 0.7
 
 
