@@ -17,6 +17,7 @@ from fc_tf.data.readers.locator import Locator
 from fc_tf.data.readers.tables import read_table
 from fc_tf.model.card import Label
 from fc_tf.model.model import REPORT_FORMAT
+from fc_tf.model.storage import is_model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import reading_json
 from fc_tf.utils.outputs import TO_LABEL
@@ -118,19 +119,23 @@ def _from_sheet(file: Path, source: Source) -> Iterator[Given]:
         path, label = cells[columns.index("path")], cells[columns.index("label")]
         if not label:
             continue
-        plain = [one for one in (source.root / path, path) if os.path.isfile(one)]
-        found = plain[:1] or locator.matches(path)
+        if "\0" in path:
+            raise table.error(number, f"{path!r} is not a path")
+        # Any sheet but a model's own may as well mean a file beside it, or in the working folder.
+        digest = digests.get(os.path.normpath(path), "")
+        starts = [source.root] if digest else [source.root, file.parent, Path()]
+        plain = {os.path.realpath(one / path): one / path for one in starts}
+        found = list(filter(os.path.isfile, plain.values())) or locator.matches(path)
         if len(found) != 1:
             problem = "matches several images" if found else "is not there, nor in `images`"
             raise table.error(number, f"{path!r} {problem}; give its whole path")
-        where = f"{file}, {table.unit} {number}"
-        yield Given(Path(found[0]), label, where, digests.get(os.path.normpath(path), ""))
+        yield Given(Path(found[0]), label, f"{file}, {table.unit} {number}", digest)
 
 
 def _asked_beside(sheet: Path) -> dict[str, str]:
     """Each path's digest, if the sheet is a model's: another folder may have the same names."""
     report = sheet.with_name("report.json")
-    if sheet.name != TO_LABEL or not report.exists():
+    if sheet.name != TO_LABEL or not (is_model(sheet.parent) and report.exists()):
         return {}
     with reading_json(report, REPORT_FORMAT) as content:
         return {one["path"]: one.get("digest", "") for one in content.get("to_label", ())}

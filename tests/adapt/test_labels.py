@@ -47,6 +47,14 @@ def test_a_bad_sheet_is_refused_by_line(world, tmp_path, text, message):
         read_labels(tmp_path / "sheet.csv", Source.of(paths), CLASSES)
 
 
+def test_a_name_both_beside_a_sheet_and_among_the_images_is_not_guessed(world, tmp_path):
+    for name in ("new", "labelled"):
+        world.save(tmp_path / name, [0])
+    (sheet := tmp_path / "labelled" / "sheet.csv").write_text("path,label\n0.png,kiwi\n")
+    with pytest.raises(UserError, match="matches several images"):
+        read_labels(sheet, Source.of(tmp_path / "new"), CLASSES)
+
+
 def test_one_class_folder_is_enough(world, tmp_path):
     paths = world.save(tmp_path / "labelled" / "Kiwi", [1])
     given = read_labels(tmp_path / "labelled", Source.of(paths), CLASSES)

@@ -126,6 +126,17 @@ def test_an_adapted_models_sheet_is_filled_in_and_given_back():
     assert exact("new").predict("mixed")["label"].tolist() == old["label"].tolist()
 
 
+def test_an_adapted_model_remembers_its_labels_and_not_its_range():
+    assert read("updated/report.json")["expected_accuracy"]
+    model, labels = exact("updated"), pd.read_csv("labels.csv")
+    assert model.report["expected_accuracy"] is None and not model.card.scores
+    assert "Expect" not in model.page + model.review
+    again = model.adapt("mixed", to_label=1000)
+    asked = {f"mixed/{one['path']}" for one in again.report["to_label"]}
+    assert asked == set(map(str, Path("mixed").iterdir())) - set(labels["path"])
+    assert again.predict(labels["path"])["label"].tolist() == labels["label"].tolist()
+
+
 def test_a_finished_run_stays_finished_and_starts_another():
     result = Path("finished/result.json").read_bytes()
     run(made.FINISHED)
