@@ -24,7 +24,9 @@ DATASETS = (
 class ReadingConfig:
     """How to read folders and label files that are ambiguous"""
 
-    layout: str = setting("", "the folders' levels, as in domain/*/class")
+    layout: str = setting(
+        "", "the folders' levels, as in domain/*/class, or split/name for dog.1.jpg"
+    )
     path_column: str = setting("", "a label file's column of images")
     label_column: str = setting("", "a label file's column of labels")
     domain_column: str = setting("", "a label file's column of domains, or none")

@@ -13,6 +13,7 @@ from layouts import Item, images
 from fc_tf.data.config import DataConfig
 from fc_tf.data.readers import find_domains
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.sheets import write_sheet
 
 LABELS = ("cat", "dog", "owl")
 PLACES = itertools.product(("art", "photo"), LABELS, ("train",) * 6 + ("test",) * 2)
@@ -132,6 +133,14 @@ WITHOUT_SPLITS = {
     | {"a.csv": lines(ALL, "{label}/{id}.jpg,{label},{domain}", "file,label,site")},
     "labels only in the tables": images(ALL, "{domain}/{id}.jpg")
     | {"labels.csv": lines(ALL, "{id},{label}", "image,animal")},
+    "a file for each class": CLASSES
+    | {
+        f"{name}/GT-{name}.csv": lines(own, lambda i: f"{i.id}.jpg;{number(i)}", "Filename;ClassId")
+        for name, own in layouts.grouped(ONE, "{label}")
+    },
+    "Create ML": FLAT
+    | {"a.json": json.dumps([{"image": i.id, "boxes": [{"label": i.label, "x": 1}]} for i in ONE])},
+    "YAML": listed("{id}.jpg: {label}", name="labels.yaml"),
     "a width": listed("{id},640,{label},480", "image,width,animal,height"),
     "harmless extras": CLASSES
     | {"README.txt": "Our photos.\n" * 40, "LICENSE": "MIT", "classes.txt": "cat\ndog\nowl\n"}
@@ -169,13 +178,14 @@ def test_it_is_read_right_with_no_keyword_and_no_warning(read, case):
             wanted(ONE, True),
         ),
         (images(ONE, "{label}/{split}/{id}.jpg"), "splits in .* have no class", wanted(ONE, True)),
-        (images(ONE, "{label}/patient{id}/{id}.jpg"), "like groups", wanted(ONE, False)),
+        (images(ONE, "{label}/patient{id}/{id}.jpg"), "or groups", wanted(ONE, False)),
         (
             images(ALL, "{domain}/{id}.jpg")
             | {"a.csv": lines(ALL, "{id},{label}", "image,animal")},
             "label the images differently",
             wanted(ALL, False),
         ),
+        (images(ALL, "{domain}/{label}_{id}.jpg"), "in the files' names", wanted(ALL, False)),
         (CLASSES | {"labels.xlsx": "PK"}, "labels.xlsx cannot be read", wanted(ONE, False)),
     ],
 )
@@ -196,6 +206,12 @@ def test_a_guess_is_refused_and_the_keyword_that_it_names_is_right(read, files, 
         (FLAT | {"a.xml": f"<a>{lines(ONE, '<b>{id}.jpg</b>')}</a>"}, "", "a.xml is XML, but"),
         (images(ONE, "{split}2017/{id}.jpg"), "", "named like splits"),
         (images(ALL, "{domain}/{split}_images/{id}.jpg"), "", "named like splits"),
+        ({f"batch{number(i)}/{i.id}.jpg": i for i in ONE}, "", "named like batches"),
+        (
+            images(ALL, "{domain}/{id}.jpg") | {"labels.txt": lines(ALL, "{label}")},
+            "",
+            "labels.txt names too few of the images",
+        ),
         (FLAT | images(ONE, "thumbnails/{id}.jpg"), "", "named like folders of any images"),
         (
             listed("{id}.jpg,0,{label}") | {"labels.csv": lines(ONE, "{id},{id},x")},
@@ -241,6 +257,7 @@ def test_what_cannot_be_read_is_refused_with_its_cause(read, files, at, cause):
             "ignored 24 images.*masks",
         ),
         (CLASSES | images(ONE, "{label}/{id}_mask.png"), "ignored 24 images.*_mask"),
+        (listed("{id},{label},2", "image,label,partition"), "did not use 'partition'"),
         (CLASSES | {"unlabeled/1.jpg": ONE[0]}, "ignored 1 image"),
         (CLASSES | {"test.txt": lines(TEST, "{id}.jpg")}, "did not use the splits of test.txt"),
         (
@@ -294,6 +311,11 @@ def test_cells_of_several_labels_are_counted(read, mark):
 def test_a_name_of_several_words_is_one_label(read, names):
     (domain,) = read(listed(lambda item: f"{item.id}.jpg {names[number(item)]}", name="a.txt"))
     assert (domain.classes(), domain.notes) == (set(names), [])
+
+
+def test_columns_that_go_unused_are_named(read):
+    files = listed("{id},{label},{domain},{id},640", "image,label,clinic,case,width")
+    assert read(files)[0].layout.endswith("without the columns 'clinic'")
 
 
 def pair(item):
@@ -375,3 +397,12 @@ def test_a_dataframe_is_read_as_its_label_file_is(read, tmp_path, monkeypatch):
         assert [
             listing().rows for listing in find_domains(DataConfig(), given).values()
         ] == from_file
+
+
+def test_a_sheet_of_odd_names_is_a_label_file(tmp_path):
+    names = ["+5.png", " a.png", "b\\c.png", "d\n,e.png", "caf\udce9.png"]
+    layouts.write(dict.fromkeys(names, ""), tmp_path, None)
+    rows = [[name, ("+5", "-3", "'x")[index % 3]] for index, name in enumerate(names)]
+    write_sheet(tmp_path / "a.csv", ["path", "label"], rows)
+    (listing,) = find_domains(DataConfig(dataset="folder", data_dir=f"{tmp_path}/a.csv")).values()
+    assert [[Path(row.image).name, row.label] for row in listing().rows] == sorted(rows)

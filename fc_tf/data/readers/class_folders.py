@@ -208,8 +208,8 @@ def _check_classes(shelf: _Shelf, classes: Sequence[str]) -> None:
         kind = "splits"
     elif len(classes) > 1 and exact & {"images", "imgs", "jpegimages"}:
         kind = "folders of any images"
-    elif len(classes) > 1 and all(map(names.is_group, classes)):
-        kind = "groups of related images"
+    elif len(classes) > 1 and all(names.is_group(n) or names.is_batch(n) for n in classes):
+        kind = "batches or groups of images"
     else:
         return
     above = re.sub("[<>]", "", shelf.levels).replace("domain_split", "domain")

@@ -34,7 +34,7 @@ _BOOKKEEPING = re.compile(
     "|checksum|author|photographer|credit|copyright|caption|notes?|comments?|description"
 )
 """Columns that are neither labels nor groups, unless a keyword says so."""
-_NO_CLASS = ("unlabeled", "unlabelled")
+NO_CLASS = ("unlabeled", "unlabelled")
 _BIT_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 _MOSTLY = 0.9
 _SAMPLE = 50
@@ -81,7 +81,7 @@ class Columns:
             column, cell = table.columns[odd[0]], cells[odd[0]]
             raise table.error(number, f"{cell!r} under {column!r} is neither 0 nor 1; correct it")
         names = (table.columns[index] for index in self.labels if _bit(cells[index]))
-        return [name for name in names if name.lower() not in _NO_CLASS]
+        return [name for name in names if name.lower() not in NO_CLASS]
 
     def split_of(self, table: Table, record: Record) -> str:
         """Empty where the row gives none. A column such as `is_valid` marks one split."""
@@ -92,6 +92,11 @@ class Columns:
         if cell and not split_in(cell):
             raise table.error(record.number, str(unknown("split", cell, ("train", "val", "test"))))
         return split_in(cell)
+
+    def unused(self, table: Table) -> list[str]:
+        used = {self.path, self.folder, self.domain, self.split, *self.labels}
+        names = (name for index, name in enumerate(table.columns) if index not in used)
+        return [n for n in names if table.has_header and not _BOOKKEEPING.fullmatch(name_key(n))]
 
     def describe(self, table: Table) -> str:
         label = table.name_of(self.labels[0]) if len(self.labels) == 1 else "one column a class"
@@ -260,7 +265,7 @@ def _labels(table: Table, free: Sequence[int]) -> tuple[tuple[int, ...], bool]:
     if len(choices) > 1:
         raise _ambiguous(table, "label", "`label_column`", choices)
     values = set(table.column(choices[0])) if choices else set()
-    is_partition = names_splits(table.file) and split_in(table.file.stem) in ("", "val")
+    is_partition = names_splits(table.file.stem) and split_in(table.file.stem) in ("", "val")
     if not values or (is_partition and not named and values <= {"0", "1", "2"}):
         raise NoLabels(
             f"{table.file} has no labels; add a column of them, or name one of "

@@ -15,6 +15,7 @@ from fc_tf.data.readers.label_files import (
     LabelFile,
     add_groups,
     domain_folder,
+    name_unused_columns,
     read_rows,
     to_domains,
 )
@@ -79,8 +80,7 @@ def find_in_file(config: DataConfig) -> Domains:
         if len(siblings) > 1:
             files = [_read_file(other, config, guess_domain=False) for other in siblings]
             domains = to_domains(files, root, config)
-    add_groups(domains, files, config.group_column)
-    return _ready(domains, config)
+    return _finished(domains, files, config)
 
 
 def find_in_frame(frame: "DataFrame", config: DataConfig) -> Domains:
@@ -92,8 +92,7 @@ def find_in_frame(frame: "DataFrame", config: DataConfig) -> Domains:
     file = read_rows(table, locator, config, guess_domain=True)
     root = os.path.commonpath([os.path.dirname(row.path) for row in file.listed] or [start])
     domains = to_domains([file], _home(Path(root, "_")), config)
-    add_groups(domains, [file], config.group_column)
-    return _ready(domains, config)
+    return _finished(domains, [file], config)
 
 
 def holds_domains(path: Path, config: DataConfig | None = None) -> bool:
@@ -111,8 +110,11 @@ def holds_domains(path: Path, config: DataConfig | None = None) -> bool:
     return len(listed) != 1 or bool(listed[0].refusal) or listed[0].layout.startswith("<domain>")
 
 
-def _ready(domains: Sequence[Domain], config: DataConfig) -> Domains:
-    """A misread path makes every name unknown; its cause is the more useful message."""
+def _finished(domains: Sequence[Domain], files: Sequence[LabelFile], config: DataConfig) -> Domains:
+    add_groups(domains, files, config.group_column)
+    for domain in domains:
+        name_unused_columns(domain, files)
+    # A misread path makes every name unknown; its cause is the more useful message.
     refusal = next((domain.refusal for domain in domains if domain.refusal), None)
     if refusal and not {*config.target, *config.sources} <= {domain.name for domain in domains}:
         raise refusal
@@ -134,9 +136,8 @@ def _find_in_folder(config: DataConfig, by_folders: ByFolders) -> Domains:
         domains = reconcile(domains, dict(zip(files, candidates, strict=True)), root, config)
         has_files = any(domain.label_files for domain in domains)
         why_unlabelled = "no label file lists them" if has_files else "they are in no class folder"
-    add_groups(domains, files, config.group_column)
     _leave_out_the_rest(domains, root, why_unlabelled)
-    return _ready(domains, config)
+    return _finished(domains, files, config)
 
 
 def _read_candidate(candidate: Candidate, config: DataConfig, guess_domain: bool) -> LabelFile:

@@ -12,6 +12,7 @@ from fc_tf.data.classes import name_key, spellings
 from fc_tf.data.config import DataConfig
 from fc_tf.data.readers.columns import (
     MISSING_VALUES,
+    NO_CLASS,
     Columns,
     NoLabels,
     as_group,
@@ -20,12 +21,12 @@ from fc_tf.data.readers.columns import (
 )
 from fc_tf.data.readers.domain import Domain, Row
 from fc_tf.data.readers.locator import Locator
-from fc_tf.data.readers.names import are_parts, domain_in, is_wrapper, split_in
+from fc_tf.data.readers.names import are_parts, domain_in, is_wrapper, names_splits, split_in
 from fc_tf.data.readers.tables import Record, Table
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.text import counted, some
 
-_SEVERAL = re.compile(r'\[.*,.*\]|\{"choices".*', re.S)
+_SEVERAL = re.compile(r'\[.*,.*\]|\{".*', re.S)
 _WHOLE = re.compile(r"(-?\d+\.0)?")
 """As pandas writes a column of integers once one of them is missing."""
 _MAX_FOLDER_DOMAINS = 20
@@ -96,6 +97,8 @@ def to_domains(files: Sequence[LabelFile], root: Path, config: DataConfig) -> li
     """`root` is the folder that the names of domains and splits are looked for under."""
     if refusal := next((file.refusals[""] for file in files if "" in file.refusals), None):
         raise refusal
+    if any(split_in(file.table.file.stem) == "val" for file in files):
+        files = [file for file in files if "trainval" not in file.table.file.stem]
     rows = _with_domains([row for file in files for row in _with_splits(file, root)], root, config)
     # Were "Photo" and "photo" two domains, half of a target would be trained on.
     faults = {name: error for file in files for name, error in file.refusals.items()}
@@ -140,6 +143,25 @@ def add_groups(domains: Sequence[Domain], files: Sequence[LabelFile], keyword: s
             domain.group_column = "subfolder" if any(row.group for row in domain.rows) else ""
             continue
         domain.rows = [row._replace(group=groups.get(row.image, [""])[0]) for row in domain.rows]
+
+
+def name_unused_columns(domain: Domain, files: Sequence[LabelFile]) -> None:
+    """Says which columns went unused, and warns if one seems to hold the splits."""
+    unused = {
+        name: file.table.file
+        for file in files
+        if file.table.file in domain.label_files
+        for name in file.columns.unused(file.table)
+        if name != domain.group_column
+    }
+    if unused:
+        domain.layout += f", without the columns {some(map(repr, unused))}"
+    for name, file in unused.items():
+        if split_in(name) or names_splits(name):
+            domain.notes.append(
+                f"{file}: did not use {name!r}; if it holds the splits, name it split, and write "
+                "train, val or test in it"
+            )
 
 
 def add_splits(domain: Domain, files: Sequence[LabelFile]) -> None:
@@ -199,7 +221,8 @@ def _row(table: Table, columns: Columns, record: Record, domain: str, locator: L
 def _doubts(labels: Iterable[str]) -> Iterator[str]:
     """Why the cells may not be one class each."""
     counts = Counter(labels)
-    if blank := sorted(MISSING_VALUES.intersection(counts)):
+    unknown_number = {"-1"} if "0" in counts and len(counts) > 2 else set()
+    if blank := sorted((MISSING_VALUES | unknown_number | {*NO_CLASS}).intersection(counts)):
         yield f"{blank[0]} is read as a class; for none, empty the cell"
     if len(counts) > 20 and all(re.fullmatch(r"-?\d*\.\d+|-?\d+", label) for label in counts):
         if any("." in label for label in counts):
@@ -238,15 +261,21 @@ def _with_domains(rows: list[Listed], root: Path, config: DataConfig) -> list[Li
     unnamed = [row for row in rows if not row.domain]
     folders = [domain_folder(row.path, root) for row in unnamed]
     stems = {file: domain_in(file.stem) for file in {row.table.file for row in unnamed}}
-    count = len(set(folders))
-    are_classes = 1 < count == len(set(zip(folders, (row.label for row in unnamed), strict=True)))
-    are_many = count > max(len(stems), _MAX_FOLDER_DOMAINS)
+    by_table = [stems[row.table.file] for row in unnamed]
+
+    def are_domains(names: list[str]) -> bool:
+        """Not if each is one class, or if they share images."""
+        pairs = list(zip(names, unnamed, strict=True))
+        are_classes = 1 < len(set(names)) == len({(name, row.label) for name, row in pairs})
+        share = len({(name, row.path) for name, row in pairs}) > len({row.path for row in unnamed})
+        return all(names) and not (are_classes or share or are_parts(set(names)))
+
     if config.domain_column == "none":
         names = [root.name] * len(unnamed)
-    elif all(folders) and not (are_classes or are_many or are_parts(set(folders))):
+    elif len(set(folders)) <= max(len(stems), _MAX_FOLDER_DOMAINS) and are_domains(folders):
         names = folders
-    elif len(set(stems.values())) > 1 and all(stems.values()) and not are_parts(stems.values()):
-        names = [stems[row.table.file] for row in unnamed]
+    elif len(set(by_table)) > 1 and are_domains(by_table):
+        names = by_table
     else:
         names = [root.name] * len(unnamed)
     named = [row._replace(domain=name) for row, name in zip(unnamed, names, strict=True)]

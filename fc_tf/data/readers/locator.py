@@ -21,7 +21,7 @@ _UPLOAD_PREFIX = re.compile(r"(?:.*/)?[0-9a-f]{8}-(?=[^/]+$)")
 _MAX_TABLES = 100
 """A folder with more has one for each image."""
 _TABLE_DEPTH = 3
-_SEPARATORS = ',;\t|"'
+_SEPARATORS = ',;:\t|"'
 _PEEK_BYTES = 2**18
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[/\\])+")
 _OWN_OUTPUTS = ("path,domain,split,label,problem", "path,label,probability")
@@ -176,7 +176,7 @@ def mentioned_in(file: Path, index: Mapping[str, list[str]]) -> set[str]:
     text = head.replace(b"\0", b"").decode("utf-8-sig", "replace")
     if text.startswith(_OWN_OUTPUTS):
         return set()
-    is_json = text.lstrip().startswith(("[", "{"))
+    is_json = file.suffix == ".json" or text.lstrip().startswith(("[", "{"))
     is_markup = is_json or text.lstrip().startswith("<")
     if is_json:
         text = _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)

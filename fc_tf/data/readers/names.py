@@ -26,9 +26,10 @@ _GROUP = re.compile(
     "|exam|encounter|visit|slide|specimen|participant|person|individual|group)"
     "(instance)?(id|uid|uuid|name|number|num|no|nr|code|key|index)?"
 )
+_BATCH = re.compile(r"(?i:batch|chunk|shard|fold|images)[\W_]?\d+|20\d\d(-\d\d){2}|1\d\d[A-Z_]{5}")
 _MASKS = re.compile(r"masks?|segmentation\w*|annotations?|labels?|ground_?truth|gt", re.I)
 _UNLABELLED = re.compile(r"(.*[\W_])?(unlabell?ed|pred|predict|prediction|inference)", re.I)
-_LABELS = re.compile(r"label|annot|truth|class|(?<![a-z])gt(?![a-z])", re.I)
+_LABELS = re.compile(r"label(?!.?(map|enc|name))|annot|truth|classification|(\b|_)gt(\b|_)", re.I)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]+")
 
 
@@ -54,12 +55,17 @@ def is_group(name: str) -> bool:
     return bool(_GROUP.fullmatch("".join(filter(str.isalpha, name.lower()))))
 
 
-def names_labels(file: Path) -> bool:
-    return bool(_LABELS.search(file.stem))
+def is_batch(name: str) -> bool:
+    """Whether it goes like `batch2`, a date or a camera's `100CANON`."""
+    return bool(_BATCH.fullmatch(name))
 
 
-def names_splits(file: Path) -> bool:
-    return not {"split", "splits", "partition", "folds"}.isdisjoint(words_in(file.stem))
+def names_labels(name: str) -> bool:
+    return bool(_LABELS.search(name))
+
+
+def names_splits(name: str) -> bool:
+    return not {"split", "splits", "partition", "folds"}.isdisjoint(words_in(name))
 
 
 def are_parts(names: Iterable[str]) -> bool:

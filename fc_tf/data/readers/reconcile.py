@@ -5,7 +5,7 @@ in doubt, and otherwise comes with a warning that names the files.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -61,7 +61,7 @@ def reconcile(
         elif any(labels.get(path) != files[file].folder.name for path in mentioned):
             notes.append(f"ignored a file that lists images: {error}")
     if not used:
-        notes += _unexplained(root, files, by_folders, or_folders)
+        notes += _unexplained(root, files, by_folders, or_folders, config)
     for domain in domains:
         add_splits(domain, [file for file in files if file not in used])
         domain.notes += notes
@@ -92,7 +92,11 @@ def _choose(
                     f"went by the folders, though {name} labels {count} otherwise: "
                     f"{some(at_odds, 3)}"
                 )
-        elif file.columns.is_guess and paths <= labelled and not (outranks and names_labels(name)):
+        elif (
+            file.columns.is_guess
+            and paths <= labelled
+            and not (outranks and names_labels(name.stem))
+        ):
             if outranks and _may_hold_the_labels(file, config):
                 raise UserError(
                     f"{name} and the folders label the images differently; to go by the file, "
@@ -112,7 +116,7 @@ def _choose(
 
 def _may_hold_the_labels(file: LabelFile, config: DataConfig) -> bool:
     """Of one source, the folders are taken for its classes unless the file's name claims them."""
-    return config.domain_column != "none" or names_labels(file.table.file)
+    return config.domain_column != "none" or names_labels(file.table.file.stem)
 
 
 def _names_columns(config: DataConfig) -> bool:
@@ -168,45 +172,52 @@ def _refusing(
 
 
 def _unexplained(
-    root: Folder, files: Mapping[LabelFile, Candidate], domains: Sequence[Domain], or_folders: str
-) -> list[str]:
-    """Warns of whatever else may hold the labels or the splits. If no class is known, refuses."""
+    root: Folder,
+    files: Mapping[LabelFile, Candidate],
+    domains: Sequence[Domain],
+    or_folders: str,
+    config: DataConfig,
+) -> Iterator[str]:
+    """Warns of whatever else may hold labels or splits, or refuses if the classes are in doubt."""
     known = {path for c in files.values() for path in (c.file, *c.sidecars.values())}
     unread = [file for file in root.all_tables() if file not in known and not is_submission(file)]
-    unread.sort(key=lambda file: not names_labels(file))
-    suspects = [file for file in unread if _is_suspect(file, root.count)]
+    unread.sort(key=lambda file: not names_labels(file.stem))
     classes = {row.label for domain in domains for row in domain.rows}
+    suspects = [file for file in unread if _is_suspect(file, root.count, classes)]
     in_names = labels_in_names(root) if len(classes) < 2 or or_folders else ""
-    if len(classes) < 2:
-        causes = [*(str(file.refusals[""]) for file in files if file.refusals), in_names]
-        causes += map(_why_unread, suspects[:1])
-        if any(causes) and any(domain.refusal for domain in domains):
-            cause = "; or ".join(filter(None, causes))
+    if len(classes) < 2 and (refusal := next((d.refusal for d in domains if d.refusal), None)):
+        causes = [str(file.refusals[""]) for file in files if "" in file.refusals][:1]
+        if cause := "; or ".join(
+            filter(None, [*causes, in_names, *map(_why_unread, suspects[:1])])
+        ):
             raise UserError(f"{root.path} has no class folders to go by: {cause}")
-        others = [file for file in unread if file.suffix.lower() != ".txt"]
-        if others and (refusal := domains[0].refusal):
+        if others := [file for file in unread if file.suffix.lower() != ".txt"]:
             raise UserError(f"{refusal}; {_why_unread(others[0])}")
-        return [_why_unread(file) for file in suspects[:1]]
-    if or_folders and suspects and why_unreadable(suspects[0]) and names_labels(suspects[0]):
-        raise UserError(f"{why_unreadable(suspects[0])}; {or_folders}")
-    notes = [f"took the folders for the classes, but {in_names}"] if in_names else []
+    if or_folders and suspects and names_labels(suspects[0].stem) and not files:
+        raise UserError(f"{_why_unread(suspects[0])}; {or_folders}")
+    if or_folders and in_names and config.domain_column != "none":
+        raise UserError(f"{in_names}; {or_folders}")
+    if in_names:
+        yield f"took the folders for the classes, but {in_names}"
     if suspects:
-        notes.append(
+        yield (
             f"went by the folders, and did not use {some(map(str, suspects), 3)}; if labels or "
             "splits are there, write them as a CSV file of path,label,split"
         )
-    return notes
 
 
-def _is_suspect(file: Path, images: int) -> bool:
+def _is_suspect(file: Path, images: int, classes: Collection[str]) -> bool:
     """Whether it is named for splits, or for labels and is more than a list of the classes."""
-    if why_unreadable(file):
-        return names_labels(file) or names_splits(file) or not is_archive(file)
-    is_list = file.suffix.lower() in (".txt", ".csv") and bool(split_in(file.stem))
-    if names_splits(file) or (is_list and not domain_in(file.stem)):
+    is_list = file.suffix.lower() in (".txt", ".csv") and split_in(file.stem)
+    if names_splits(file.stem) or (is_list and not domain_in(file.stem)):
         return True
-    with suppress(OSError), file.open("rb") as stream:
-        return names_labels(file) and sum(1 for _ in islice(stream, images)) == images
+    if why_unreadable(file):
+        return names_labels(file.stem) or not is_archive(file)
+    if names_labels(file.stem):
+        with suppress(OSError), file.open(errors="replace") as stream:
+            lines = list(islice(stream, images))
+            text = name_key("".join(lines))
+            return len(lines) == images and not any(name_key(name) in text for name in classes)
     return False
 
 

@@ -61,10 +61,10 @@ def labels_in_sidecar(file: Path) -> list[str]:
 
 def as_text(value: Any) -> str:
     """A value as a CSV file's cell would hold it."""
-    if isinstance(value, dict) and "path" in value:  # Hugging Face's image feature.
-        value = value["path"]
     if isinstance(value, list) and len(value) < 2:
         value = value[0] if value else None
+    if isinstance(value, dict):  # Hugging Face's image feature, or a box.
+        value = value.get("path", value.get("label", value))
     if isinstance(value, list | dict):
         return json.dumps(value, default=str)
     if isinstance(value, float) and value.is_integer():
@@ -138,10 +138,8 @@ def _coco(content: dict[str, Any]) -> list[dict[str, Any]]:
 def _fiftyone(content: dict[str, Any]) -> list[dict[str, Any]]:
     classes = content["classes"] if isinstance(content["classes"], list) else []
     names = {str(number): name for number, name in enumerate(classes)}
-    labels = {
-        id_: v.get("label") if isinstance(v, dict) else v for id_, v in content["labels"].items()
-    }
-    return [{"image": id_, "label": names.get(str(label), label)} for id_, label in labels.items()]
+    labels = {id_: as_text(v) for id_, v in content["labels"].items()}
+    return [{"image": id_, "label": names.get(label, label)} for id_, label in labels.items()]
 
 
 def _with_split(item: Any, split: str) -> Any:

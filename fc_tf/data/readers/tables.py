@@ -29,7 +29,7 @@ MAX_ROWS = 2_000_000
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 100
 _JSON_START = re.compile(r'\s*(\{|\[\s*[\[{"\]])')
-_LIST_LINE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, SUFFIXES))})\"?)\s+(.+)", re.I)
+_LIST_LINE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, SUFFIXES))})\"?)[:\s]+(.+)", re.I)
 _NUMBER = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d+)?")
 
 IsImage = Callable[[str], bool]

@@ -13,7 +13,10 @@ from fc_tf.utils.errors import UserError
 logger = logging.getLogger(__name__)
 
 MAX_DEPTH = 32
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".ndjson", ".xml")
+_TEXT_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".ndjson", ".manifest"),
+    *(".xml", ".yaml", ".yml"),
+)
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _BINARY_SUFFIXES = (
     *(".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".mat", ".npy"),
