@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 import tiny_models
 
 import fc_tf
@@ -97,6 +98,13 @@ def test_predict_leaves_no_trace_of_an_image(tiny, scenes, tmp_path):
     assert len(model.cache._entries) == 0
     model.embed(scenes)
     assert len(model.cache._entries) == len(scenes)
+
+
+def test_encoded_images_are_taken_as_their_files_are(tiny, scenes, tmp_path):
+    model, _ = tiny("keras")
+    Image.fromarray(np.asarray(scenes[0])).save(file := tmp_path / "a.png")
+    for given in (file.read_bytes(), [bytearray(file.read_bytes())]):
+        np.testing.assert_array_equal(model.embed(given), model.embed([file]))
 
 
 def test_no_images_give_no_rows(tiny):

@@ -18,7 +18,7 @@ from fc_tf.utils.text import some
 
 LAYOUT = "<domain>/<class>/<image> or <domain>/{train,val,test}/<class>/<image>"
 _LEVELS = ("domain", "split", "class", "group", "name", "*")
-_MASK_FILE = re.compile(r"(.+)[_-](?:mask|seg|segmentation)(?:_\d+)?", re.I)
+_MASK_FILE = re.compile(r"[_-](?:mask|seg|segmentation)(?:_\d+)?\.\w+$", re.I)
 
 
 class _Shelf(NamedTuple):
@@ -129,9 +129,9 @@ def _without_extras(folder: Folder) -> Folder:
         if not (has_originals and names.is_masks(child.name))
         and not (names.is_unlabelled(child.name) and sum(bool(f.images) for f in child.walk()) < 2)
     ]
-    stems = {path: os.path.splitext(path)[0] for path in folder.images}
-    originals = set(stems.values())
-    masks = {p for p, s in stems.items() if (m := _MASK_FILE.fullmatch(s)) and m[1] in originals}
+    named = [match for path in folder.images if (match := _MASK_FILE.search(path))]
+    stems = {os.path.splitext(path)[0] for path in folder.images} if named else ()
+    masks = {match.string for match in named if match.string[: match.start()] in stems}
     images = [path for path in folder.images if path not in masks]
     count = len(images) + sum(child.count for child in children)
     return replace(folder, images=images, children=children, count=count)

@@ -90,7 +90,7 @@ def find_in_frame(frame: "DataFrame", config: DataConfig) -> Domains:
     has_paths = any(os.path.isfile(start / cell) for row in table.records[:9] for cell in row.cells)
     locator = Locator(start / "_", lambda: (start, [] if has_paths else scan(start).all_images()))
     file = read_rows(table, locator, config, guess_domain=True)
-    root = os.path.commonpath([os.path.dirname(row.path) for row in file.listed] or [start])
+    root = os.path.commonpath([os.path.dirname(row.path) for row in file.listed] or [str(start)])
     domains = to_domains([file], _home(Path(root, "_")), config)
     return _finished(domains, [file], config)
 

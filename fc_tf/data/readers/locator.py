@@ -60,10 +60,11 @@ class Locator:
     def __init__(self, table: Path, nearby: Callable[[], tuple[Path, list[str]]]) -> None:
         """`nearby` gives a folder and the images under it. It is called only if need be."""
         self._table, self._nearby = table, functools.cache(nearby)
+        self._start = str(table.parent)
         self._index = functools.cache(lambda: index_by_name(self._nearby()[1]))
 
     def literal(self, cell: str) -> str:
-        path = os.path.join(self._table.parent, os.path.expanduser(cell.replace("\0", "")))
+        path = os.path.join(self._start, os.path.expanduser(cell.replace("\0", "")))
         is_windows = "\\" in cell and not os.path.isfile(path)
         return self.literal(cell.replace("\\", "/")) if is_windows else os.path.abspath(path)
 
