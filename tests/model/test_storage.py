@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 import tiny_models
+from PIL import Image
 
 import fc_tf
 from fc_tf.backbones.entry import DINOV2
