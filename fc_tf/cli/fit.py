@@ -39,6 +39,7 @@ def run(options: Options, settings: Settings) -> None:
     say(f"Fitted {len(model.classes)} classes to {report['images']} images{backbone}.")
     from fc_tf.fitting.page import summary
 
-    page, review = os.path.join(options.out, "report.html"), f"{out.path}{storage.REVIEW}"
+    page = os.path.join(options.out, "report.html")
+    review = f"{out.path}{storage.REVIEW}".removeprefix(os.getcwd() + os.sep)
     say(in_columns([*summary(report), ("Report", page), ("  with pictures", review)]))
     say(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")

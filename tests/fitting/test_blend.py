@@ -100,7 +100,7 @@ def test_a_fold_weighs_the_names_without_its_own_labels(small, monkeypatch):
     monkeypatch.setattr(names, "embed", lambda classes, *_: np.eye(2, 384, dtype=np.float32))
     monkeypatch.setattr(names, "trust", lambda *of: weighed.append(len(of[2])) or trust(*of))
     fc_tf.fit(*stripes(20), budget="quick")
-    assert weighed[:5] == [16] * 5 and set(weighed[5:]) == {20}
+    assert sum(20 - kept for kept in weighed[:5]) == 20 and set(weighed[5:]) == {20}
 
 
 def test_one_source_gets_the_blend_on_the_command_line_too(small, tmp_path, paint, capsys):

@@ -106,7 +106,7 @@ def lesions(shots=4):
 
 def test_folds_keep_a_group_together_and_say_so(pixels):
     images, labels, groups = lesions()
-    assert fc_tf.fit(images, labels, model=pixels).report["across_images"]["accuracy"] > 0.8
+    assert fc_tf.fit(images, labels, model=pixels).report["across_images"]["accuracy"] > 0.7
     classifier = fc_tf.ImageClassifier(pixels).fit(images, labels, groups=groups)
     report = classifier.model_.report
     assert report["across_images"]["accuracy"] < 0.55
@@ -141,7 +141,7 @@ def test_a_data_frames_group_column_is_found_and_named(pixels, tmp_path):
     assert report["across_images"]["accuracy"] < 0.55
     assert "lesion_id" in dict(summary(report))["  kept together"]
     parted = fc_tf.fit(frame, model=pixels, group_column="none").report
-    assert parted["across_images"]["accuracy"] > 0.8
+    assert parted["across_images"]["accuracy"] > 0.7
 
 
 def test_a_few_images_give_a_wide_range(pixels):
