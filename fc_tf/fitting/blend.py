@@ -90,11 +90,12 @@ class Blend(Recipe):
     def describe(self, sample: Sample) -> dict[str, str]:
         heads = "heads with a learned loss" if self.loss else "ridge regressions"
         parts = [f"{heads} on {len(POOLINGS)} views of {' and '.join(self.budget.backbones)}"]
+        outputs = sample.features[:, : self.first_width]
         if self.tunes:
             parts.append("a fine-tuned last stage of each")
-        if self.name_features(sample) is None:
+        if (texts := self.name_features(sample)) is None:
             use_of_names = "the class names are mere numbers"
-        elif trust := self._trust(sample, np.ones(len(sample), bool)):
+        elif trust := names.trust(texts, outputs, sample.labels):
             parts.append("the class names")
             use_of_names = f"the names get {trust:.0%} of their weight, by how well they fit"
         else:
@@ -139,14 +140,11 @@ class Blend(Recipe):
         """The members' mean, and the names, which read the first block."""
         first, *others = (member.scaled(1 / len(members)) for member in members)
         if (texts := self.name_features(sample)) is not None:
-            prior = NAMES_WEIGHT * self._trust(sample, kept) * texts.T
+            outputs = sample.features[kept, : self.first_width]
+            prior = NAMES_WEIGHT * names.trust(texts, outputs, sample.labels[kept]) * texts.T
             kernel, bias = first.kernel + prior, first.bias + first.centre @ prior
             first = replace(first, kernel=kernel, bias=bias)
         return side_by_side([first, *others])
-
-    def _trust(self, sample: Sample, kept: Array) -> float:
-        outputs = sample.features[kept, : self.first_width]
-        return names.trust(self.name_features(sample), outputs, sample.labels[kept])
 
 
 def fine_tune(

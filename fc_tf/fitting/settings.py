@@ -38,7 +38,7 @@ class FitSettings(ReadingConfig, ModelSettings):
         names = declared(DataConfig).keys() - {"image_size"}
         target = () if self.target == ("none",) else self.target
         shared = {f.name: getattr(self, f.name) for f in fields(self) if f.name in names}
-        config = DataConfig(**shared | {"target": target})
+        config = replace(DataConfig(**shared), target=target)
         dataset = read(data, labels, config=config, **{"images": self.images or None, **others})
         partition = dataset.partition(target, self.sources)
         if dataset.layout:

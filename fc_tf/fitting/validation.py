@@ -96,7 +96,7 @@ def expected_accuracy(
     """
     centre = angle(np.mean(held_out_accuracies)) + gain
     angles = np.clip([centre, centre - reach, centre + reach], 0, math.pi / 2)
-    estimate, *ends = *np.sin(angles) ** 2, *interval
+    estimate, *ends = [*(math.sin(one) ** 2 for one in angles), *interval]
     figures = {"estimate": estimate, "low": min(ends), "high": max(ends)}
     return {name: round(float(figure), 3) for name, figure in figures.items()}
 

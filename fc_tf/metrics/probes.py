@@ -4,15 +4,12 @@ A probe is given labelled training examples and unlabelled queries, so that no t
 reach its tuning.
 """
 
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, LinearSVC
@@ -68,8 +65,7 @@ def svm(train: Examples, queries: Features, seed: int, out_of: int = 0) -> Label
     if np.ptp(train.labels) == 0:
         return np.full(len(queries), train.labels[0])
     solve = _kernel_svm if max(len(train), out_of) <= PAIRWISE_LIMIT else _linear_svm
-    with _searching():
-        return solve(train, queries, seed)
+    return solve(train, queries, seed)
 
 
 def knn(train: Examples, queries: Features, seed: int) -> Labels:
@@ -86,17 +82,7 @@ def knn(train: Examples, queries: Features, seed: int) -> Labels:
     def left_one_out(candidate: KNeighborsClassifier) -> float:
         return tuning.accuracy_of(candidate.fit(tuning.features, tuning.labels).predict(None))
 
-    with _searching():
-        return max(candidates, key=left_one_out).fit(train.features, train.labels).predict(queries)
-
-
-@contextmanager
-def _searching() -> Iterator[None]:
-    """A solver that stops at its limit is judged like any other, and a class may be one image."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        yield
+    return max(candidates, key=left_one_out).fit(train.features, train.labels).predict(queries)
 
 
 def _kernel_svm(train: Examples, queries: Features, seed: int) -> Labels:

@@ -14,7 +14,10 @@ from fc_tf.metrics.probes import Examples
 from fc_tf.metrics.scores import Predictions, remarks
 from fc_tf.metrics.targets import project_target, remembering, score_target
 
-pytestmark = pytest.mark.filterwarnings("error")
+# A command silences its own thread, and these two are no fault in a search on few examples.
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The number of unique classes"
+)
 
 
 def clusters(per_class, classes, noise=0.1):
