@@ -9,7 +9,13 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 
 from fc_tf.adapt import report
-from fc_tf.adapt.annotations import annotated, annotations_of, classifier_of, labels_by_content
+from fc_tf.adapt.annotations import (
+    Labels,
+    annotated,
+    annotations_of,
+    classifier_of,
+    labels_by_content,
+)
 from fc_tf.adapt.labels import Given, Source, read_labels
 from fc_tf.data.images.decoder import ImageInput
 from fc_tf.model.card import Label
@@ -136,7 +142,7 @@ def no_surer(head: LinearHead, base: LinearHead, features: Array, has_labels: bo
 
 def _embedded(
     model: Model, images: Sequence[ImageInput], given: Sequence[Given]
-) -> tuple[Pool, dict[int, Label | None]]:
+) -> tuple[Pool, Labels]:
     """The labelled images come first, so that a sheet at odds with itself is refused early."""
 
     def rows(some: Sequence[ImageInput]) -> list[tuple[int, int, Array]]:
@@ -212,7 +218,8 @@ def _with_head(model: Model, head: LinearHead, pool: Pool, labels: Array) -> Mod
         head = replace(classifier, head=head).agreeing_with(
             features, told.labels[is_labelled], others
         )
-    head = no_surer(head, told.base, others if len(others) else pool.sample(), is_labelled.any())
+    if len(others):
+        head = no_surer(head, told.base, others, is_labelled.any())
     return replace(model, head=AdaptedHead.of(head, classifier.head))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from fc_tf.adapt.classifier import Classifier, widened
 from fc_tf.adapt.labels import Given
 from fc_tf.data.fingerprint import Fingerprint
+from fc_tf.data.images.decoder import name_of
 from fc_tf.model.card import Label, TrainingDomain
 from fc_tf.model.exemplars import UNLABELLED, Annotations, Exemplars, reference_set
 from fc_tf.model.head import AdaptedHead, Array
@@ -39,7 +40,7 @@ def labels_by_content(given: Iterable[tuple[int, Given]]) -> Labels:
     for digest, one in given:
         if one.digest not in ("", f"{digest:016x}"):
             raise UserError(
-                f"{one.where}: {one.image} is not the image that was asked about; "
+                f"{one.where}: {name_of(one.image)} is not the image that was asked about; "
                 "give the `images` that the sheet was made from"
             )
         other = chosen.get(digest)

@@ -74,7 +74,7 @@ class AdaptationCritic:
         """Each weight that reads an input is stored under that input's name."""
 
         def stored(array: Array, names: Sequence[str] | None) -> Any:
-            rounded = np.round(np.float64(array), 5).tolist()
+            rounded = np.asarray(array, float).round(5).tolist()
             return dict(zip(names, rounded, strict=True)) if names else rounded
 
         content = {

@@ -43,11 +43,13 @@ class FeatureSet:
             for column in (dataset.labels, dataset.domains)
         )
         some = evenly(labels, domains, _MAX_SET_IMAGES)
-        images = dataset.take(some).images
+        sample = dataset.take(some)
         if model.head is None:  # One that was fitted keeps the pixels that it learned from.
-            model = replace(model, preprocess=model.preprocess.fitted_to(images, domains[some]))
-        embedded = model.embedded(images)
-        warn_of_doubts(images, embedded.doubts)
+            model = replace(
+                model, preprocess=model.preprocess.fitted_to(sample.images, sample.domains)
+            )
+        embedded = model.embedded(sample.images)
+        warn_of_doubts(sample.images, embedded.doubts)
         kept = some[embedded.readable]
         return cls(embedded.features[embedded.readable], model.widths, labels[kept], domains[kept])
 

@@ -98,7 +98,8 @@ class Batch:
         }
         fixed = np.stack(np.broadcast_arrays(*(named[name] for name in FIXED_INPUTS)), axis=-1)
         parts = scores, fixed, [graphs[name] for name in GRAPHS], one_hot, axes, variances
-        return cls(classifier, space, points, lead, CriticInputs(*map(np.float32, parts)))
+        inputs = CriticInputs(*(np.asarray(part, np.float32) for part in parts))
+        return cls(classifier, space, points, lead, inputs)
 
     def head(self, kept: float, coefficients: Array, bias: Array) -> LinearHead:
         """`kept` times the scores, plus `coefficients` on the inner products with the images."""

@@ -80,7 +80,8 @@ def read_labels(
         raise UserError(f"`labelled` must be (images, labels), class folders or a {TO_LABEL}")
 
     known, where = list(classes), {one.label: one.where for one in reversed(given)}
-    confirmed, spelled = set(map(_key, new_classes)), {}
+    confirmed = set(map(_key, new_classes))
+    spelled: dict[Label | None, Label | None] = {}
     # The commoner of two new spellings is the class, and the other one is questioned.
     for label, _ in Counter(one.label for one in given if one.label is not None).most_common():
         found, is_confirmed = _class_of(label, known), _key(label) in confirmed
@@ -99,7 +100,7 @@ def _from_path(path: Path, source: Source) -> list[Given]:
         dataset = read(images=path)
         for warning in dataset.warnings:
             log.warning("%s", warning)
-        return [Given(Path(row.image), row.label, str(row.image)) for row in dataset]
+        return [Given(Path(str(row.image)), row.label, str(row.image)) for row in dataset]
     if not path.is_file():
         raise UserError(f"`labelled={path}` does not exist")
     given = list(_from_sheet(path, source))

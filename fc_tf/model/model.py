@@ -241,7 +241,7 @@ class Model:
     @cached_property
     def _familiarity(self) -> familiarity.Familiarity | None:
         known = reference_set(self.exemplars)
-        return known and familiarity.Familiarity(known, self.blocks, self.require_head())
+        return familiarity.Familiarity(known, self.blocks, self.require_head()) if known else None
 
     @property
     def _no_features(self) -> Floats:
