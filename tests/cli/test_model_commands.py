@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import fc_tf
 from fc_tf import make_config
-from fc_tf.backbones.base import Predictor
 from fc_tf.cli import execute
 from fc_tf.data.images.decoder import decode
 from fc_tf.model import storage
 from fc_tf.model.engines import tensorflow as engine
 from fc_tf.training.run_folder import RunFolder
-from fc_tf.training.trained import as_model
 
 COLOURS = ("blue", "green", "red")
 
@@ -29,13 +28,12 @@ def prepared(tmp_path_factory, paint):
         paint(root / "data" / "away" / colour.upper(), colour, 6)
     (root / "notes.txt").write_text("mine")
     keras.utils.set_random_seed(0)
-    pixels = keras.Input((8, 8, 3))
-    normalize = keras.Model(pixels, keras.layers.Rescaling(1 / 255)(pixels))
-    normed = keras.layers.BatchNormalization()(keras.layers.Conv2D(6, 3)(pixels))
-    stage = keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(normed))
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(6, 3)]
+    layers += [keras.layers.BatchNormalization(), keras.layers.GlobalAveragePooling2D()]
+    network = keras.Sequential([keras.Input((8, 8, 3)), *layers])
     run = RunFolder(root / "run")
     with run.claim(make_config(data_dir=root / "data", target="away").flat(), {}):
-        storage.write(as_model(Predictor(normalize, [stage])), run.export)
+        storage.write(fc_tf.load(network), run.export)
     flags = [f"--model={run.path}", f"--images={root}/data/home", f"--out={root}/fitted"]
     assert execute(["fit", *flags]) == 0
     return root
