@@ -8,6 +8,7 @@ import csv
 import json
 import os
 import pickle
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -179,6 +180,13 @@ def _store_studies():
     _run(f"{STUDY} --study_dir=unfinished --shard=1/2")
 
 
+def examples(checkout):
+    """The blocks of shell and of Python in the release's docs, under the name of each page."""
+    for page in [checkout / "README.md", *sorted(checkout.glob("docs/*.md"))]:
+        blocks = re.findall(r"^```(?:sh|python)\n.*?^```\n", page.read_text("utf-8"), re.S | re.M)
+        yield f"## {page.stem}\n{''.join(blocks)}"
+
+
 def _trim():
     """Leaves out what is large, what the tests make again, and what names this machine."""
     doomed = ["photos", "mixed", "scans", "scratch", "hub", "cache", "own.keras", "**/tensorboard"]
@@ -217,6 +225,7 @@ def main(out):
         )
         answers["flags"][name] = [settings.as_flag(n, f.default) for n, f in fields.items()]
     Path("answers/answers.json").write_text(json.dumps(answers))
+    Path("examples.txt").write_text("".join(examples(Path(fc_tf.__file__).parents[1])), "utf-8")
     _trim()
     shutil.move(HOME, out)
 
