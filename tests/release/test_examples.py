@@ -28,6 +28,7 @@ STORED = Path(__file__).with_name("0aa8f0c")
 _, *_PARTS = re.split(r"^## (.*)\n", (STORED / "examples.txt").read_text("utf-8"), flags=re.M)
 PAGES = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
 SHORTER = {
+    "fit": "--budget=quick",
     "train": "--steps=2 --frozen_stages=1",
     "learn_loss": "--steps=1 --solver_terms=1",
     "learn_critic": "--shifts=2 --steps=1",
@@ -80,7 +81,7 @@ def test_every_command_parses_and_every_benchmark_is_there():
         command = importlib.import_module(f"fc_tf.cli.{name}")
         _, settings = flags.read(command, presets.expand(arguments))
         if name == "train" and "--loss=runs/loss/loss.json" not in arguments:
-            fc_tf.make_config(settings)
+            fc_tf.make_config(settings, frozen_stages=1)
     for words in (words for page in PAGES for words in shell(page) if words[1] == "-m"):
         assert importlib.util.find_spec(words[2]), words
 

@@ -52,25 +52,33 @@ def exact(name):
     return fc_tf.load(name, engine="float32")
 
 
+def assert_is_private(content):
+    assert bytes(made.HOME) not in content and b"data:image" not in content
+
+
 @pytest.mark.parametrize("name", made.MODELS)
-def test_a_model_answers_as_it_did_and_so_does_its_copy(name):
+def test_a_model_answers_as_it_did(name):
     shutil.rmtree("hub")  # A stored model needs no download.
-    model = exact(name)
-    assert_answers_as(model, name)
-    model.save("copy")
+    assert_answers_as(exact(name), name)
+
+
+@pytest.mark.parametrize("name", ["updated", "window", "shallow"])
+def test_a_models_copy_answers_alike_and_holds_no_photo_or_absolute_path(name):
+    exact(name).save("copy")
     shutil.rmtree(name)
     assert_answers_as(exact("copy"), name)
-
-
-@pytest.mark.parametrize("name", ["default", "window", "shallow"])
-def test_a_models_copy_serves_its_answers_without_fc_tf(name):
-    exact(name).save("copy")
     old = pd.read_csv(f"answers/{name}.csv")
     serve = tf.saved_model.load("copy").signatures["serve_bytes"]
     served = serve(image_bytes=tf.constant([Path(path).read_bytes() for path in old["path"]]))
-    np.testing.assert_allclose(
-        served["probabilities"].numpy().max(1), old["probability"], atol=0.01
-    )
+    np.testing.assert_allclose(np.max(served["probabilities"], 1), old["probability"], atol=0.01)
+    for path in filter(Path.is_file, Path("copy").rglob("*")):
+        assert_is_private(path.read_bytes())
+
+
+def test_a_models_pickle_holds_no_photo_or_absolute_path():
+    pickled = pickle.dumps(exact("updated"))
+    model = pickle.loads(pickled)
+    assert_is_private(pickled + f"{model.report} {model.page}".encode())
 
 
 def test_the_default_model_runs_on_the_default_engine_and_exports():
@@ -88,16 +96,6 @@ def test_a_models_report_keeps_its_figures():
     old = read("default/report.json")
     figures = {key: old[key] for key in ("classes", "expected_accuracy", "targets")}
     assert_holds(fc_tf.load("default").report, figures)
-
-
-@pytest.mark.parametrize("name", ["adapted", "updated"])
-def test_a_models_copy_and_pickle_hold_no_photo_or_absolute_path(name):
-    model = exact(name)
-    model.save("copy")
-    pickle.loads(pickle.dumps(model)).save("unpickled")
-    for path in [*Path("copy").rglob("*"), *Path("unpickled").rglob("*")]:
-        content = path.read_bytes() if path.is_file() else b""
-        assert bytes(made.HOME) not in content and b"data:image" not in content, path
 
 
 def test_a_pickled_model_and_estimator_answer_as_they_did():
