@@ -31,8 +31,7 @@ from fc_tf.data.dataset import read
 from fc_tf.model.exemplars import UNLABELLED
 from fc_tf.model.load import ModelSettings, auto_model
 from fc_tf.model.model import Model
-from fc_tf.utils.atomic import replacing
-from fc_tf.utils.files import write_json
+from fc_tf.utils.files import replacing, write_json
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ import fc_tf
 from fc_tf.data.readers.walk import find_images, subfolders
 from fc_tf.model.embed import Embedded
 from fc_tf.model.model import Model
-from fc_tf.utils.atomic import replacing
+from fc_tf.utils.files import replacing
 
 STRANGERS = 50
 

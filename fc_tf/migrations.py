@@ -29,8 +29,8 @@ from fc_tf.data.cache import file_statuses, text_digest
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import for_tensorflow
 from fc_tf.utils.isolation import load_tensorflow, seeded
-from fc_tf.utils.paths import for_tensorflow
 
 log = logging.getLogger(__name__)
 

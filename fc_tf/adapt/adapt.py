@@ -24,8 +24,8 @@ from fc_tf.model.familiarity import THRESHOLD
 from fc_tf.model.head import AdaptedHead, Array, LinearHead
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import AnyPath, local_path
 from fc_tf.utils.isolation import load_tensorflow
-from fc_tf.utils.paths import AnyPath, local_path
 from fc_tf.utils.text import counted
 
 if TYPE_CHECKING:

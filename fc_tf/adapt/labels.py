@@ -19,9 +19,8 @@ from fc_tf.model.card import Label
 from fc_tf.model.model import REPORT_FORMAT
 from fc_tf.model.storage import is_model
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.files import reading_json
+from fc_tf.utils.files import local_path, reading_json
 from fc_tf.utils.outputs import TO_LABEL
-from fc_tf.utils.paths import local_path
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,7 @@ from fc_tf.data.images.decoder import ImageInput
 from fc_tf.model.familiarity import THRESHOLD
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
-from fc_tf.utils import pages
-from fc_tf.utils.text import counted, some
+from fc_tf.utils.text import counted, render_page, some
 
 _MAX_PICTURES, _MAX_QUERIES, _MAX_CLASSES = 16, 200, 30
 """On the page: in a gallery, in that of the images to label, and in the table."""
@@ -69,7 +68,7 @@ def with_pages(model: Model, shown: Shown) -> Model:
     commonest = sorted(name for name, _ in (before + after).most_common(_MAX_CLASSES))
     least_familiar = np.argsort(-shown.unfamiliarity)[:_MAX_PICTURES]
     render = partial(
-        pages.render,
+        render_page,
         Path(__file__).with_name("report.html.j2"),
         report=model.report,
         summary=list(summary(model.report)),

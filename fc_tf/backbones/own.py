@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fc_tf.backbones.entry import FINE_TUNING, Architecture, BackboneEntry, Tensors
-from fc_tf.utils.atomic import replacing
 from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import replacing
 from fc_tf.utils.isolation import seeded
 from fc_tf.utils.text import first_line
 

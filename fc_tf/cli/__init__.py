@@ -19,8 +19,8 @@ from fc_tf.cli import flags
 from fc_tf.cli.terminal import FlagFormatter, as_flags, say
 from fc_tf.migrations import RELEASES, release_begun_under
 from fc_tf.training import presets
-from fc_tf.utils.atomic import watching_disk
 from fc_tf.utils.errors import RunFailed, UserError, unknown
+from fc_tf.utils.files import watching_disk
 from fc_tf.utils.isolation import interrupt_on_stop, isolated_state
 from fc_tf.utils.settings import Settings
 

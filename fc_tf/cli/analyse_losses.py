@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fc_tf.cli.terminal import say
 from fc_tf.studies.results import read_results
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import local_path
 from fc_tf.utils.isolation import load_tensorflow
-from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()

@@ -9,8 +9,8 @@ from fc_tf.export import FORMATS
 from fc_tf.export.deploy import Deployment
 from fc_tf.model.load import MODELS, find_model
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import local_path
 from fc_tf.utils.outputs import CARD
-from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()

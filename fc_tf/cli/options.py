@@ -10,8 +10,8 @@ from fc_tf.model.engines import FLOAT32
 from fc_tf.model.load import ModelSettings
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import local_path
 from fc_tf.utils.hardware import tensorflow_device
-from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import setting
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from fc_tf.studies.results import read_results
 from fc_tf.studies.study import Study
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
-from fc_tf.utils.paths import local_path
+from fc_tf.utils.files import local_path
 from fc_tf.utils.settings import Settings, as_flag, setting
 
 RUN_GROUPS = GROUPS

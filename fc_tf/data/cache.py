@@ -21,9 +21,9 @@ from fc_tf.data.images.decoder import Pixels, UnreadableImage
 from fc_tf.data.images.preprocess import Prepared, Preprocess
 from fc_tf.data.images.resize import resize
 from fc_tf.data.readers.domain import Domain
-from fc_tf.utils.atomic import locked, replacing
 from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import locked, replacing
 from fc_tf.utils.progress import progress_bar
 
 FORMAT = 4

@@ -19,7 +19,7 @@ from fc_tf.data.readers import find_domains, holds_domains
 from fc_tf.data.readers.arrays import Images, list_images, list_names
 from fc_tf.data.readers.domain import Domain, Domains, Row
 from fc_tf.utils.errors import UserError, unknown
-from fc_tf.utils.paths import local_path
+from fc_tf.utils.files import local_path
 from fc_tf.utils.text import printable, some
 
 __all__ = ["Dataset", "Partition", "Row", "read"]

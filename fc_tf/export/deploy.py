@@ -16,10 +16,9 @@ from fc_tf.model.engines import FLOAT32
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import RunFailed, UserError
-from fc_tf.utils.files import write_text
+from fc_tf.utils.files import AnyPath, local_path, write_text
 from fc_tf.utils.isolation import load_tensorflow
 from fc_tf.utils.outputs import Output
-from fc_tf.utils.paths import AnyPath, local_path
 
 LABELS = ".labels.txt"
 MAX_CHECKED_IMAGES = 200

@@ -7,7 +7,7 @@ import tensorflow as tf
 from fc_tf.model import saved_model, storage
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.paths import for_tensorflow
+from fc_tf.utils.files import for_tensorflow
 
 try:
     from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog

@@ -12,8 +12,8 @@ from fc_tf.fitting.settings import FitSettings
 from fc_tf.model.load import AUTO, name_of
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.files import AnyPath
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
-from fc_tf.utils.paths import AnyPath
 from fc_tf.utils.settings import build, declared
 from fc_tf.utils.text import counted
 

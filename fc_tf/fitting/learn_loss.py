@@ -31,9 +31,9 @@ from fc_tf.training.provenance import finished_result, stored_preprocess
 from fc_tf.training.resolve import as_settings, make_config, with_preset
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.files import AnyPath
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
 from fc_tf.utils.outputs import Output
-from fc_tf.utils.paths import AnyPath
 from fc_tf.utils.settings import Settings, build, declared, setting
 
 log = logging.getLogger(__name__)

@@ -13,8 +13,7 @@ from fc_tf.fitting.validation import Validation
 from fc_tf.metrics.scores import Predictions, remarks
 from fc_tf.metrics.targets import principal_components
 from fc_tf.model.model import Model
-from fc_tf.utils import pages
-from fc_tf.utils.text import counted
+from fc_tf.utils.text import counted, render_page
 
 Report = Mapping[str, Any]
 
@@ -108,7 +107,7 @@ def with_pages(
         title = "Each source held out" if validation.across_sources else "Cross-validation"
         tests = {title: (sample, held_out.predictions)}
     render = partial(
-        pages.render,
+        render_page,
         Path(__file__).with_name("report.html.j2"),
         report=model.report,
         summary=[*summary(model.report), *_sources(model.report)],

@@ -14,8 +14,8 @@ from fc_tf.model.encoder import Encoder
 from fc_tf.model.model import Model
 from fc_tf.utils.cache import Cache, cache_root
 from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.files import local_path
 from fc_tf.utils.isolation import isolated_state
-from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import build, setting
 
 AUTO = "auto"

@@ -21,9 +21,9 @@ from fc_tf.model.exemplars import Exemplars, reference_set
 from fc_tf.model.head import Floats, LinearHead
 from fc_tf.utils.cache import Cache, cache_root
 from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.files import AnyPath
 from fc_tf.utils.isolation import isolated_state
 from fc_tf.utils.outputs import Output
-from fc_tf.utils.paths import AnyPath
 
 if TYPE_CHECKING:
     import pandas as pd

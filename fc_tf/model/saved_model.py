@@ -14,9 +14,8 @@ from fc_tf.data.images.decoder import Pixels
 from fc_tf.model import engines
 from fc_tf.model.engines.tensorflow import Network, joined_features
 from fc_tf.model.model import Model
-from fc_tf.utils.atomic import is_full_disk
 from fc_tf.utils.errors import RunFailed
-from fc_tf.utils.paths import for_tensorflow
+from fc_tf.utils.files import for_tensorflow, is_full_disk
 from fc_tf.utils.text import first_line
 
 TOLERANCE = 1e-3

@@ -27,7 +27,7 @@ from fc_tf.training.presets import laid_over
 from fc_tf.training.resolve import known_settings, make_config, read_settings
 from fc_tf.training.run_folder import folder_name
 from fc_tf.utils.errors import UserError, unknown
-from fc_tf.utils.paths import local_path
+from fc_tf.utils.files import local_path
 from fc_tf.utils.settings import Settings, as_flag, declared, setting
 
 SELECTION_RULES = ("last", "source_validation", "leave_one_source_out", "oracle")

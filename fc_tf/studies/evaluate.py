@@ -19,7 +19,7 @@ from fc_tf.model.model import Model
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.paths import local_path
+from fc_tf.utils.files import local_path
 from fc_tf.utils.progress import progress_bar
 from fc_tf.utils.settings import Settings, declared
 from fc_tf.utils.text import table

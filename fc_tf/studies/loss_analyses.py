@@ -27,9 +27,8 @@ from fc_tf.training.assembly import assemble, set_up_machine
 from fc_tf.training.provenance import stored_preprocess
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import Record, RunFolder, folder_name
-from fc_tf.utils.atomic import replacing
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.files import read_json, write_json
+from fc_tf.utils.files import read_json, replacing, write_json
 from fc_tf.utils.settings import declared
 
 log = logging.getLogger(__name__)

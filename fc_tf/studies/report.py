@@ -11,11 +11,10 @@ from fc_tf.studies.plots import Picture, draw_all
 from fc_tf.studies.results import Finished, Results
 from fc_tf.studies.summary import Summary
 from fc_tf.studies.tables import Table
-from fc_tf.utils.atomic import replacing, watching_disk
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.files import write_json, write_text
-from fc_tf.utils.pages import render
+from fc_tf.utils.files import replacing, watching_disk, write_json, write_text
 from fc_tf.utils.sheets import write_sheet
+from fc_tf.utils.text import render_page
 
 _SCORES_HEADER = "method", "targets", "domain", "seed", "trial", "select_by", "metric", "value"
 _OURS = {
@@ -125,7 +124,7 @@ def _scores(summary: Summary, runs: list[Finished]) -> Iterator[tuple[object, ..
 def _html(summary: Summary, pictures: list[Picture]) -> str:
     rows = [row for _, row in tables.by_merit(summary)]
     reach = [abs(end) for row in rows for end in row["interval"] or [row["difference"] or 0]]
-    return render(
+    return render_page(
         Path(__file__).with_name("report.html.j2"),
         name=summary["name"],
         headline=tables.headline(summary),

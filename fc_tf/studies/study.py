@@ -16,9 +16,8 @@ from fc_tf.training.run_folder import (
     folder_name,
     other_paths,
 )
-from fc_tf.utils.atomic import locked
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.files import reading_json, write_json
+from fc_tf.utils.files import locked, reading_json, write_json
 from fc_tf.utils.settings import Settings, changed, declared
 
 FORMAT = 1

@@ -3,24 +3,18 @@
 import logging
 import multiprocessing
 import os
-import signal
-import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
-from fc_tf.utils.isolation import interrupt_on_stop
-import logging
-import os
 import re
+import signal
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
 
 from fc_tf.data.benchmark import Benchmark, plan_benchmark
 from fc_tf.data.config import DataConfig
@@ -32,6 +26,7 @@ from fc_tf.training.provenance import Provenance
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import FolderBusy, RunFolder, path_settings
 from fc_tf.utils.errors import Interrupted, RunFailed, UserError
+from fc_tf.utils.isolation import interrupt_on_stop
 from fc_tf.utils.progress import progress_bar
 from fc_tf.utils.settings import Settings
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fc_tf.utils.atomic import replacing
 from fc_tf.utils.errors import RunFailed
-from fc_tf.utils.files import check_format, naming_damage
+from fc_tf.utils.files import check_format, naming_damage, replacing
 
 if TYPE_CHECKING:
     import keras

@@ -16,7 +16,7 @@ from fc_tf.backbones.base import Backbone
 from fc_tf.data.augment import Augmentation, augment
 from fc_tf.data.benchmark import Benchmark, Split
 from fc_tf.metrics.targets import FeaturesOf
-from fc_tf.utils.atomic import sync
+from fc_tf.utils.files import sync
 from fc_tf.utils.progress import progress_bar
 
 FORMAT = 2

@@ -28,9 +28,8 @@ from fc_tf.training.run_folder import FORMAT, Record, RunFolder
 from fc_tf.training.selection import Selector, Swad
 from fc_tf.training.trained import as_model, card_of
 from fc_tf.training.trainer import LoopSettings, Periods, Records, Trainer
-from fc_tf.utils.atomic import is_full_disk, replacing
 from fc_tf.utils.errors import RunFailed, UserError
-from fc_tf.utils.files import write_json
+from fc_tf.utils.files import is_full_disk, replacing, write_json
 from fc_tf.utils.hardware import tensorflow_device
 from fc_tf.utils.isolation import seeding_globals
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fc_tf.migrations import RELEASES, former_preset
 from fc_tf.utils.errors import UserError, unknown
-from fc_tf.utils.paths import local_path
+from fc_tf.utils.files import local_path
 from fc_tf.utils.settings import Settings, as_flag
 
 _PACKAGE = Path(__file__).parents[1]

@@ -15,7 +15,7 @@ from fc_tf.methods.config import RunConfig
 from fc_tf.migrations import RELEASES, with_former_defaults
 from fc_tf.training.presets import expand, laid_over
 from fc_tf.utils.errors import UserError, unknown
-from fc_tf.utils.paths import AnyPath, local_path
+from fc_tf.utils.files import AnyPath, local_path
 from fc_tf.utils.settings import Settings, build, declared, parse
 
 _DEFAULT_TARGETS = {

@@ -13,11 +13,19 @@ from fc_tf import migrations
 from fc_tf.data.config import DataConfig
 from fc_tf.methods.config import GROUPS, ModelConfig
 from fc_tf.training.presets import flag_file
-from fc_tf.utils.atomic import PARTIAL, locked, remove, watching_disk
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.files import naming_damage, read_json, write_json, write_text
+from fc_tf.utils.files import (
+    PARTIAL,
+    local_path,
+    locked,
+    naming_damage,
+    read_json,
+    remove,
+    watching_disk,
+    write_json,
+    write_text,
+)
 from fc_tf.utils.outputs import RUN_FILES
-from fc_tf.utils.paths import local_path
 from fc_tf.utils.settings import Settings, changed, declared
 
 FORMAT = 1

@@ -20,7 +20,7 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
-from fc_tf.utils.paths import AnyPath, local_path
+from fc_tf.utils.files import AnyPath, local_path
 
 FORMAT = 3
 """Part of the folder's name. Raise it when an entry's meaning changes."""

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fc_tf.utils.atomic import replacing, watching_disk
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.paths import AnyPath, local_path
+from fc_tf.utils.files import AnyPath, local_path, replacing, watching_disk
 
 CARD = Path("assets.extra", "fc_tf.json")
 """Marks a SavedModel as ours. TensorFlow leaves assets.extra/ to the application."""

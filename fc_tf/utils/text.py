@@ -1,7 +1,8 @@
-"""Counts, lists, names and tables, as messages and reports show them."""
+"""Counts, lists, names, tables and pages, as messages and reports show them."""
 
 import os
 from collections.abc import Container, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 
@@ -42,3 +43,19 @@ def table(
     as_given: dict[str, Any] = {"disable_numparse": True, "preserve_whitespace": True}
     text = tabulate(rows, headers, style, colalign=sides if flush_right else None, **as_given)
     return "\n".join(line.rstrip() for line in text.splitlines())
+
+
+def render_page(template: Path, **values: Any) -> str:
+    """HTML in which every value stays text. The template extends `page.html.j2`."""
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = "{:.0%}".format
+    page = environment.get_template(template.name).render(**values)
+    return page.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.

@@ -12,7 +12,7 @@ import pytest
 from stress.commands import WRITERS, content
 
 from fc_tf.cli import COMMANDS
-from fc_tf.utils.atomic import PARTIAL
+from fc_tf.utils.files import PARTIAL
 
 
 def files():

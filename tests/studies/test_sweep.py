@@ -13,8 +13,8 @@ from fc_tf.cli import execute
 from fc_tf.studies import sweep
 from fc_tf.studies.study import Study
 from fc_tf.training.run_folder import FolderBusy, RunFolder
-from fc_tf.utils.atomic import locked
 from fc_tf.utils.errors import RunFailed
+from fc_tf.utils.files import locked
 
 MAIN = Path(__file__).parents[2] / "main.py"
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from fc_tf.utils.files import for_tensorflow
 from fc_tf.utils.isolation import isolated_state, seeded, seeding_globals
-from fc_tf.utils.paths import for_tensorflow
 from fc_tf.utils.progress import progress_bar
 
 

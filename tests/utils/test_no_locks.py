@@ -9,7 +9,7 @@ import pytest
 from release.make_fixtures import paint
 
 from fc_tf.cli import execute
-from fc_tf.utils.atomic import replacing
+from fc_tf.utils.files import replacing
 
 TRAIN = "--data_dir=photos --target=street --backbone=lenet --image_size=16 --steps=0 --probes=none"
 

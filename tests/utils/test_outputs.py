@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import fc_tf
-from fc_tf.utils import atomic
+from fc_tf.utils import files
 from fc_tf.utils.errors import RunFailed, UserError
 from fc_tf.utils.outputs import CARD, Output
 
@@ -31,7 +31,7 @@ def save_model(output, text):
 @pytest.mark.parametrize("exchanges", [True, False])
 def test_a_model_replaces_the_one_that_it_was_made_from(exchanges, monkeypatch):
     if not exchanges:
-        monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+        monkeypatch.setattr(files, "_exchange", lambda *_: False)
     save_model(Output.model_folder("m", False), "old")
     put("m/to_label.csv", "path,label,predicted\na.png,,cat\n")
     save_model(Output.model_folder("m", True, inputs=["m"]), "new")
@@ -103,7 +103,7 @@ def test_a_killed_writer_leaves_the_old_file_and_the_next_one_no_stray():
         "import os; from fc_tf.utils.outputs import Output\n"
         "with Output.file('out.csv', True).writing() as s: s.write_text('half'); os._exit(9)"
     )
-    root = str(Path(atomic.__file__).parents[2])
+    root = str(Path(files.__file__).parents[2])
     subprocess.run([sys.executable, "-c", program], env={**os.environ, "PYTHONPATH": root})
     assert Path("out.csv").read_text() == "old" and len(os.listdir()) > 1
     with Output.file("out.csv", True).writing() as scratch:

@@ -8,8 +8,7 @@ from fc_tf.data.audit.checks import name_at
 from fc_tf.data.audit.inventory import Inventory
 from fc_tf.data.readers.domain import EVERY_SPLIT
 from fc_tf.utils import sheets
-from fc_tf.utils.pages import render
-from fc_tf.utils.text import table
+from fc_tf.utils.text import render_page, table
 
 _COUNTS_HEADER = ("domain", "role", "classes", "images", *EVERY_SPLIT, "unreadable")
 _SHEET_HEADER = ("path", "domain", "split", "label", "problem", "group")
@@ -72,7 +71,7 @@ def write_page(inventory: Inventory, file: Path) -> None:
             samples[row.domain, row.label].append(position)
     wanted = {p for groups in (*shown, samples.values()) for group in groups for p in group}
     config = inventory.listed.config
-    page = render(
+    page = render_page(
         Path(__file__).with_name("audit.html.j2"),
         inventory=inventory,
         name=config.data_dir or config.dataset,

@@ -34,7 +34,7 @@ from fc_tf.data.readers.names import (
 from fc_tf.data.readers.reconcile import reconcile
 from fc_tf.data.readers.walk import Folder, scan
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.paths import local_path
+from fc_tf.utils.files import local_path
 
 if TYPE_CHECKING:
     from pandas import DataFrame
