@@ -22,7 +22,8 @@ sys.path.insert(0, str(ROOT))
 
 from fc_tf import make_config  # noqa: E402
 from fc_tf.data.benchmark import plan_benchmark  # noqa: E402
-from fc_tf.utils.settings import Settings, as_flag  # noqa: E402
+from fc_tf.training.presets import as_flag  # noqa: E402
+from fc_tf.utils.settings import Settings  # noqa: E402
 
 DOMAINS, CLASSES, SIZE = 3, 4, 64
 

@@ -266,6 +266,8 @@ def with_former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
         **dict.fromkeys(("layout", "class_names"), ""),
         **dict.fromkeys(("path_column", "label_column", "domain_column"), ""),
     }
+    is_swad = settings.get("method") == "swad"
+    former["eval_every"] = 50 if is_swad else 500 if backbone == "lenet" else 100
     if backbone == "dinov2_small":
         former["image_size"] = 112
     return {**settings, **{k: v for k, v in former.items() if settings.get(k, "") == ""}}

@@ -11,9 +11,10 @@ from absl import flags
 from fc_tf.cli.terminal import offer_flags
 from fc_tf.methods.catalog import METHODS
 from fc_tf.methods.config import RunConfig, TrainingConfig
+from fc_tf.training.presets import as_flag
 from fc_tf.training.resolve import known_settings
 from fc_tf.utils.errors import UserError, unknown
-from fc_tf.utils.settings import Settings, as_flag, build, declared, parse
+from fc_tf.utils.settings import Settings, build, declared, parse
 
 _EVERYDAY = {
     *("dataset", "data_dir", "target", "image_size", "augment", "val_fraction", "seed"),
@@ -122,10 +123,16 @@ def _own_methods(arguments: Sequence[str]) -> list[str]:
 def _joined_booleans(
     arguments: Sequence[str], fields: Mapping[str, dataclasses.Field[Any]]
 ) -> list[str]:
-    """absl reads `--flag false` as true and a stray word; people mean `--flag=false`."""
+    """absl reads `--flag false` as true and a stray word; people mean `--flag=false`.
+
+    It would also take the next flag for the value of one that lacks it.
+    """
     switches = {f"--{name}" for name, field in fields.items() if field.type is bool}
+    valued = {f"--{name}" for name in fields} - switches
     joined: list[str] = []
     for argument in arguments:
+        if joined and joined[-1] in valued and argument.startswith("--"):
+            raise UserError(f"{joined[-1]} needs a value; write {joined[-1]}=VALUE")
         if joined and joined[-1] in switches and argument.lower() in ("true", "false"):
             joined[-1] += f"={argument}"
         else:

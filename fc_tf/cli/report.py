@@ -7,10 +7,11 @@ from typing import Any
 from fc_tf.cli.terminal import as_flags, say
 from fc_tf.studies.archive import archive_text, pool, read_study
 from fc_tf.studies.results import Results
+from fc_tf.training.presets import as_flag
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import local_path
 from fc_tf.utils.outputs import Output
-from fc_tf.utils.settings import Settings, as_flag, setting
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = ()
 

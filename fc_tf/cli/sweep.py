@@ -14,10 +14,11 @@ from fc_tf.studies import sweep
 from fc_tf.studies.design import Request, design_study, layer, naming, parse_variants, variants_of
 from fc_tf.studies.results import read_results
 from fc_tf.studies.study import Study
+from fc_tf.training.presets import as_flag
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.files import local_path
-from fc_tf.utils.settings import Settings, as_flag, setting
+from fc_tf.utils.settings import Settings, setting
 
 RUN_GROUPS = GROUPS
 

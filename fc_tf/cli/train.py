@@ -1,6 +1,5 @@
 """Train on the source domains, evaluate on the targets and export. Run it again to resume."""
 
-import logging
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +12,6 @@ from fc_tf.training import train as experiment
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.settings import Settings
-
-log = logging.getLogger(__name__)
 
 RUN_GROUPS = GROUPS
 _MEASURES = {
@@ -44,8 +41,6 @@ def run(options: Options, settings: Settings) -> None:
     config = make_config(settings)
     if result := experiment.train(config):
         say(summary(result, experiment.run_folder(config)))
-        for warning in result["warnings"]:
-            log.warning(warning)
 
 
 def summary(result: dict[str, Any], folder: RunFolder) -> str:

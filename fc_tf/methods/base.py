@@ -17,7 +17,17 @@ from fc_tf.methods.network import Hook, Network, Weights, read
 
 @dataclass(frozen=True)
 class Group:
-    """Variables that one optimizer updates. What is left as None follows the run's settings."""
+    """Variables that one optimizer updates. What is left as None follows the run's settings.
+
+    Args:
+        variables: Keras variables, in an order that checkpoints rely on.
+        optimizer: "amsgrad", "adam" or "sgd"; or "none", if only `Update.values` sets them.
+        learning_rate: The step size, before the run's schedule.
+        weight_decay: The L2 penalty, which is added to the gradient.
+        beta1: The decay of Adam's mean gradient.
+        epsilon: What Adam adds to its divisor.
+        by_row: Whether each row is a model of its own, to be left alone when it has no gradient.
+    """
 
     variables: Sequence[keras.Variable]
     optimizer: str | None = None
@@ -26,12 +36,17 @@ class Group:
     beta1: float = 0.9
     epsilon: float = 1e-8
     by_row: bool = False
-    """Whether each row is a model of its own, to be left alone when it has no gradient."""
 
 
 @dataclass(frozen=True)
 class Update:
-    """By group: gradients for its optimizer, or new values. All of it is applied, or none."""
+    """What a step would change. All of it is applied, or none.
+
+    Args:
+        gradients: By group, the gradients for its optimizer.
+        values: By group, new values for its variables.
+        metrics: Scalars for the curves, by their tags.
+    """
 
     gradients: Mapping[str, Weights] = field(default_factory=dict)
     values: Mapping[str, Weights] = field(default_factory=dict)
@@ -49,22 +64,32 @@ SampleSources = Callable[[int], Sequence[tuple[Any, Any]]]
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of training. Selection and weight averaging look at the last phase only."""
+    """A stretch of training. Selection and weight averaging look at the last phase only.
+
+    Args:
+        length: The number of steps.
+        cycle: Steps, and how many times in a row each is taken; the cycle repeats.
+        draws: The batches that each step gets, by name.
+        resets: Groups whose optimizers start afresh.
+        begin: Runs eagerly before the first step, and returns new values by group.
+    """
 
     length: int
     cycle: Sequence[tuple[Step, int]] = ()
-    """Steps, and how many times in a row each is taken; the cycle repeats."""
     draws: Mapping[str, Draw] = field(default_factory=dict)
     resets: Sequence[str] = ()
-    """Groups whose optimizers start afresh."""
     begin: Callable[[SampleSources], Mapping[str, Sequence[Any]]] | None = None
-    """Runs eagerly before the first step, and returns new values by group."""
 
 
 class Method:
     """A subclass writes `objective`, or `step` if one loss is not enough.
 
     Unless `build` says otherwise, a step gets one draw, "train", from every source.
+
+    Args:
+        network: The extractor and the heads.
+        sources: The source domains, in the order that `Batch.domains` counts them.
+        config: The run's settings. The method's own are `self.settings`.
     """
 
     earliest_stage: ClassVar[int | None] = None

@@ -153,3 +153,8 @@ class RunConfig(MachineConfig, OutputConfig, TrainingConfig, ModelConfig, DataCo
                     value = getattr(owner, name)
                     values[name] = list(value) if isinstance(value, tuple) else value
         return values
+
+
+RunConfig.__doc__ = f"{RunConfig.__doc__}\n\nArgs:\n" + "".join(
+    f"    {name}: {one.metadata['help']}.\n" for name, one in declared(RunConfig).items()
+)

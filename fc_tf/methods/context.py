@@ -21,13 +21,20 @@ _QUANTILES = 1024
 
 @dataclass(frozen=True)
 class Context:
-    """What a step knows besides its batch: its number, its rate, and its random draws."""
+    """What a step knows besides its batch: its number, its rate, and its random draws.
+
+    Args:
+        run_seed: The run's `seed`.
+        step: The number of this step, from 0.
+        learning_rate: The run's rate at this step.
+        loss_scale: What gradients are scaled by, under float16 only.
+        half_precision: Whether the network computes in 16 bits.
+    """
 
     run_seed: int
     step: tf.Tensor
     learning_rate: tf.Tensor
     loss_scale: tf.Tensor | None = None
-    """Set under float16 only."""
     half_precision: bool = False
 
     @property

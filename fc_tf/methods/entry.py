@@ -12,7 +12,12 @@ from fc_tf.utils.settings import Settings
 
 @dataclass(frozen=True)
 class LogUniform:
-    """A range for random search, sampled evenly in the logarithm."""
+    """A range for random search, sampled evenly in the logarithm.
+
+    Args:
+        low: The least value, above 0.
+        high: The greatest value.
+    """
 
     low: float
     high: float
@@ -23,7 +28,11 @@ class LogUniform:
 
 @dataclass(frozen=True)
 class OneOf:
-    """The values that random search picks among."""
+    """The values that random search picks among.
+
+    Args:
+        values: Each is as likely as any other.
+    """
 
     values: tuple[Any, ...]
 
@@ -38,30 +47,38 @@ class NoSettings:
 
 @dataclass(frozen=True)
 class MethodEntry:
-    """A method's name for its class, its own flags, and what it needs of a run."""
+    """What is known of a method before its class is imported.
+
+    Args:
+        implementation: The `Method` subclass as "module:Class", imported only when training starts.
+        summary: One line for the help.
+        settings: A frozen dataclass of `setting` fields; each is a keyword and a flag.
+        search: Ranges of its own settings for random search; every method also searches the
+            optimizer's.
+        defaults: General settings that this method changes, where the user gives none.
+        min_sources: The fewest source domains that it can train on.
+        min_batch_size: The smallest `batch_size` that it can train with.
+        shared_classes: Whether every source must have the same classes.
+        meta_test: Whether each step holds out `meta_test_domains` besides those it trains on.
+        draws_some: Whether a step draws `meta_train_domains` sources, though it holds none out.
+        trains_extractor: Whether it has nothing to do when every stage is frozen.
+        fixed_features: Whether it works on a pretrained backbone's features, all frozen, or else on
+            the pixels.
+        single_device: Why it cannot run on several replicas, if it cannot.
+        check: Raises `UserError` for any other settings that it cannot serve.
+    """
 
     implementation: str
-    """The `Method` subclass as "module:Class", imported only when training starts."""
     summary: str
     settings: type = NoSettings
-    """A frozen dataclass of `setting` fields, each of which becomes a flag."""
     search: Mapping[str, LogUniform | OneOf] = field(default_factory=dict)
-    """Ranges of its own settings for random search; every method also searches the optimizer's."""
     defaults: Settings = field(default_factory=dict)
-    """General settings that this method changes, where the user gives none."""
     min_sources: int = 1
     min_batch_size: int = 1
     shared_classes: bool = False
-    """Whether every source must have the same classes."""
     meta_test: bool = False
-    """Whether each step holds out `meta_test_domains` besides those it trains on."""
     draws_some: bool = False
-    """Whether a step draws `meta_train_domains` sources, though it holds none out."""
     trains_extractor: bool = False
-    """Whether it has nothing to do when every stage is frozen."""
     fixed_features: bool = False
-    """Whether it works on a pretrained backbone's features, all frozen, or else on the pixels."""
     single_device: str = ""
-    """Why it cannot run on several replicas, if it cannot."""
     check: Callable[[RunConfig], None] = lambda config: None
-    """Raises `UserError` for any other settings that it cannot serve."""

@@ -131,7 +131,12 @@ class TaylorLoss(keras.losses.Loss):
     """A Taylor-polynomial loss for `model.compile`. Labels are class numbers or one-hot rows.
 
     `TaylorLoss.load()` is the shipped loss, and `TaylorLoss.load(path)` one from `learn_loss`.
-    With no coefficients it is the Brier score, up to a constant.
+
+    Args:
+        coefficients: The centre and then the terms, as in loss.json. None is the Brier score, up
+            to a constant.
+        from_logits: Whether the model puts out logits, and not probabilities.
+        **options: Those of `keras.losses.Loss`.
     """
 
     def __init__(
@@ -145,6 +150,12 @@ class TaylorLoss(keras.losses.Loss):
 
     @classmethod
     def load(cls, path: object = "itl", **options: Any) -> "TaylorLoss":
+        """Reads a learned loss.
+
+        Args:
+            path: A loss.json or its folder; "itl" is the shipped loss.
+            **options: Those of `TaylorLoss`.
+        """
         learned = find_learned(str(path))
         if learned is None:
             raise ValueError(f"{path} is not a learned loss")

@@ -24,11 +24,11 @@ from fc_tf.studies.study import (
 )
 from fc_tf.training import presets
 from fc_tf.training.presets import laid_over
-from fc_tf.training.resolve import known_settings, make_config, read_settings
+from fc_tf.training.resolve import known_given, known_settings, make_config
 from fc_tf.training.run_folder import folder_name
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.files import local_path
-from fc_tf.utils.settings import Settings, as_flag, declared, setting
+from fc_tf.utils.settings import Settings, declared, setting
 
 SELECTION_RULES = ("last", "source_validation", "leave_one_source_out", "oracle")
 _OPTIMIZER_FACTORS = {"learning_rate": LogUniform(1 / 3, 3), "weight_decay": LogUniform(0.1, 10)}
@@ -199,7 +199,9 @@ def parse_variants(text: str, release: str = RELEASES[0]) -> dict[str, Settings]
             words = shlex.split(flags)
         except ValueError as error:
             raise UserError(f"`variants`: {name}: {error}") from None
-        defined[name] = read_settings([f"--{word.removeprefix('--')}" for word in words], release)
+        defined[name] = presets.read_flags(
+            [f"--{word.removeprefix('--')}" for word in words], release, known_given
+        )
     return defined
 
 
@@ -207,7 +209,7 @@ def _find_variant(name: str, named: dict[str, Settings], release: str) -> tuple[
     if name in named:
         return name, named[name]
     if name not in METHODS and (name.endswith(".cfg") or name in presets.preset_names()):
-        preset = read_settings([as_flag("flagfile", name)], release)
+        preset = presets.read_preset(name, release, known_given)
         return Path(name).name.removesuffix(".cfg"), preset
     if name in METHODS or ":" in name:
         return name, {"method": name}

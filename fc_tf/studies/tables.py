@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fc_tf.studies.summary import Row, Summary
-from fc_tf.utils.settings import as_flag
+from fc_tf.training.presets import as_flag
 from fc_tf.utils.text import counted
 from fc_tf.utils.text import table as text_table
 

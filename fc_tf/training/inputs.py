@@ -16,6 +16,8 @@ from fc_tf.backbones.base import Backbone
 from fc_tf.data.augment import Augmentation, augment
 from fc_tf.data.benchmark import Benchmark, Split
 from fc_tf.metrics.targets import FeaturesOf
+from fc_tf.model.engines.tensorflow import Forward
+from fc_tf.utils.cache import Cache
 from fc_tf.utils.files import sync
 from fc_tf.utils.progress import progress_bar
 
@@ -62,18 +64,11 @@ class Inputs:
         """Reads a split through `stages`, which begin with the frozen ones, in float32."""
         layers = stages[self.prefix_stages :] if self.cache else [self.backbone.normalize, *stages]
         shape = self.cache.shape if self.cache else self.backbone.normalize.input_shape[1:]
-        batch = int(np.clip(2**20 // np.prod(shape), 16, 256))
-
-        @tf.function(input_signature=[tf.TensorSpec([None, *shape])], autograph=False)
-        def forward(outputs: tf.Tensor) -> tf.Tensor:
-            for layer in layers:
-                outputs = layer(outputs, training=False)
-            return outputs
+        forward = Forward.of(layers, shape)
 
         def features(split: Split) -> NDArray[Any]:
             split = self.cache.outputs(split) if self.cache else split
-            chunks = (split.read(slice(i, i + batch)) for i in range(0, len(split), batch))
-            return np.concatenate([forward(chunk.astype(np.float32)) for chunk in chunks])
+            return forward(split.store, split.rows)
 
         return features
 
@@ -106,7 +101,7 @@ class PrefixCache:
             digest.update(f"{views}/{config.augment}/{config.crop_padding}".encode())
         rows = length * max(views, 1)
         flags_start = rows * self.row_bytes
-        path = config.cache_root / "prefix" / f"{digest.hexdigest()[:32]}.float32"
+        path = Cache(config.cache_root).folder("prefix") / f"{digest.hexdigest()[:32]}.float32"
         _reserve(path, flags_start + rows)
 
         wanted = (length * np.arange(max(views, 1))[:, None] + split.rows).ravel()
@@ -146,7 +141,6 @@ class PrefixCache:
 
 def _reserve(path: Path, size: int) -> None:
     """A sparse file of `size` bytes; one that exists keeps its content."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         if file.tell() < size:
             file.truncate(size)

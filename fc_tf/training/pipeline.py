@@ -59,7 +59,7 @@ def run(config: RunConfig, plan: Plan, machine: Machine, folder: RunFolder, chie
         log.warning("validation has only the last step to choose from; lower `eval_every`")
     leaks = list(_leaks(config, benchmark.targets))
     for leak in leaks:
-        log.warning(leak)
+        log.warning("%s", leak)
     # The built-in methods draw nothing from the global generators, but a user's own may.
     seeds = nullcontext() if config.method in METHODS else seeding_globals(method_seed(config))
     try:
@@ -97,7 +97,10 @@ def _train(
     with closing(MetricsLog(folder, records.progress.step, config.flat())) as records.log:
         records.log.show_images(metrics_log.sample_images(benchmark))
         trainer.train(records)
-        folder.write_result(_conclude(config, records, selector, benchmark, leaks))
+        result = _conclude(config, records, selector, benchmark, leaks)
+        folder.write_result(result)
+    for warning in result["warnings"][len(leaks) :]:
+        log.warning("%s", warning)
 
 
 def _conclude(

@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
 from fc_tf.migrations import RELEASES, former_preset
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.files import local_path
-from fc_tf.utils.settings import Settings, as_flag
+from fc_tf.utils.settings import Settings, as_text
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds flags/ inside the package; a checkout holds it next to it.
@@ -18,6 +19,9 @@ PRESETS = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.pare
 _ESCAPED = "$"
 """Before double quotes, as in a shell, it makes backslashes in them escapes: here, JSON's."""
 _PUBLISHED_WEIGHTS = "hf:"
+
+Known = Callable[[Settings], Mapping[str, Field[Any]]]
+"""The settings that exist, given some values: a user's own method brings its own."""
 
 
 def preset_names() -> list[str]:
@@ -33,7 +37,11 @@ def find_preset(name: str, beside: Path = Path()) -> Path:
     for path in candidates:
         if path.is_file():
             return path
-    raise unknown("--flagfile", name, (f"flags/{preset}.cfg" for preset in preset_names()))
+    raise unknown("`flagfile`", name, (f"flags/{preset}.cfg" for preset in preset_names()))
+
+
+def read_preset(name: str, release: str, known: Known) -> dict[str, str]:
+    return read_flags([f"--flagfile={name}"], release, known)
 
 
 def expand(arguments: Sequence[str], release: str = RELEASES[0]) -> list[str]:
@@ -61,6 +69,17 @@ def laid_over(under: Settings, over: Settings) -> dict[str, Any]:
     return {**under, "weights": "", **over}
 
 
+def read_flags(flags: Sequence[str], release: str, known: Known) -> dict[str, str]:
+    """The values by name, with flag files read."""
+    parts = [flag.removeprefix("--").partition("=") for flag in expand(flags, release)]
+    fields = known({name: value for name, equals, value in parts if equals})
+    return dict((name, value) if equals else _switch(name, fields) for name, equals, value in parts)
+
+
+def as_flag(name: str, value: object) -> str:
+    return f"--{name}={as_text(value)}"
+
+
 def flag_file(settings: Settings) -> str:
     """The text of a flag file that reads back as `settings`, whatever their values."""
     lines = []
@@ -70,6 +89,14 @@ def flag_file(settings: Settings) -> str:
             flag = f"--{name}={_ESCAPED}{json.dumps(flag.partition('=')[2])}"
         lines.append(f"{flag}\n")
     return "".join(lines)
+
+
+def _switch(word: str, fields: Mapping[str, Field[Any]]) -> tuple[str, str]:
+    """A flag that stands alone is true, or false after a `no` that is not part of its name."""
+    name = word if word in fields else word.removeprefix("no")
+    if name in fields and fields[name].type is not bool:
+        raise UserError(f"--{word} needs a value; write --{name}=VALUE")
+    return name, as_text(name == word)
 
 
 def _with_origins(
@@ -121,13 +148,14 @@ def _read(path: Path) -> list[str]:
 def _flag_in(line: str) -> str:
     """Without its comment, spaces and quotes."""
     line = line.strip()
-    if not line.endswith(("'", '"')):
-        line = re.split(r"\s+#\s", line)[0]
-    name, _, value = line.partition("=") if "=" in line else line.partition(" ")
-    value = value.strip()
+    before = re.split(r"\s+#\s", line)[0]
+    if not (line.endswith(("'", '"')) and re.search("['\"]", before)):
+        line = before
+    name, *values = re.split(r"\s*=|\s+", line, maxsplit=1)
+    value = "".join(values).strip()
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
         value = value[1:-1]
     elif value.startswith(f'{_ESCAPED}"'):
         with suppress(ValueError):
             value = json.loads(value.removeprefix(_ESCAPED))
-    return f"{name.strip()}={value}" if value or "=" in line else name
+    return f"{name}={value}" if values else name

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
 from typing import Any
 
 from fc_tf.backbones import own
@@ -13,7 +12,7 @@ from fc_tf.data.config import DataConfig
 from fc_tf.methods.catalog import METHODS, find_method
 from fc_tf.methods.config import RunConfig
 from fc_tf.migrations import RELEASES, with_former_defaults
-from fc_tf.training.presets import expand, laid_over
+from fc_tf.training.presets import laid_over, read_preset
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.files import AnyPath, local_path
 from fc_tf.utils.settings import Settings, build, declared, parse
@@ -23,6 +22,8 @@ _DEFAULT_TARGETS = {
     "decathlon": ("aircraft", "dtd", "vgg-flowers", "ucf101"),
 }
 _DEFAULT_VAL_FRACTION = 0.1
+_SHORT_RUN_EVALUATIONS = 10
+"""So that validation has steps to choose among, where the usual period would outlast the run."""
 
 
 def known_settings(*methods: str) -> dict[str, dataclasses.Field[Any]]:
@@ -31,16 +32,8 @@ def known_settings(*methods: str) -> dict[str, dataclasses.Field[Any]]:
     return declared(RunConfig, *(entry.settings for entry in entries))
 
 
-def read_settings(flags: Sequence[str], release: str = RELEASES[0]) -> dict[str, str]:
-    """Flags' values by name, with flag files read. A bare switch is true, or false after `no`."""
-    values = {}
-    for flag in expand(flags, release):
-        name, equals, value = flag.removeprefix("--").partition("=")
-        if equals:
-            values[name] = value
-        else:
-            values[name.removeprefix("no")] = str(not name.startswith("no"))
-    return values
+def known_given(chosen: Settings) -> dict[str, dataclasses.Field[Any]]:
+    return known_settings(str(chosen.get("method", RunConfig.method)))
 
 
 def as_settings(settings: Settings | AnyPath | None) -> dict[str, Any]:
@@ -55,16 +48,21 @@ def with_preset(settings: Settings | AnyPath | None, /, **more: object) -> dict[
     preset = chosen.pop("flagfile", None)
     if preset:
         release = parse(known_settings()["defaults"], chosen.get("defaults", RELEASES[0]))
-        chosen = laid_over(read_settings([f"--flagfile={os.fspath(preset)}"], release), chosen)
+        under = read_preset(os.fspath(preset), release, lambda own: known_given({**own, **chosen}))
+        chosen = laid_over(under, chosen)
     return chosen
 
 
 def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -> RunConfig:
     """Checks the settings and fills in the rest.
 
-    `settings` are values by flag name, or a preset: whatever `flagfile` takes.
     Later layers win: the paper's defaults, the backbone's, the method's, then those given.
     Settings of other methods are ignored, so that one preset serves every method.
+
+    Args:
+        settings: Values by name, or a preset: its name, or the path of a flag file.
+        **more: Further values, which win. `RunConfig` describes the general ones; a method's own
+            stand in its catalogue entry. `flagfile` names a preset to lay them over.
 
     >>> import fc_tf
     >>> config = fc_tf.make_config("rotated_mnist", method="coral", target="M75")
@@ -81,7 +79,7 @@ def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -
     known = known_settings(method)
     for name, value in chosen.items():
         if name not in known:
-            raise unknown("flag", f"`{name}`", (f"`{option}`" for option in known))
+            raise unknown("setting", name, known)
         chosen[name] = parse(known[name], value)
 
     dataset = chosen.setdefault("dataset", "folder" if chosen.get("data_dir") else "rotated_mnist")
@@ -100,6 +98,11 @@ def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -
     config = build(RunConfig, layered, method_settings=build(entry.settings, layered), given=given)
     if config.needs_validation and not config.val_fraction:
         config = dataclasses.replace(config, val_fraction=_DEFAULT_VAL_FRACTION)
+    is_short = 0 < config.steps <= config.eval_every and "eval_every" not in chosen
+    if config.needs_validation and is_short:
+        config = dataclasses.replace(
+            config, eval_every=max(1, config.steps // _SHORT_RUN_EVALUATIONS)
+        )
     _check(config)
     entry.check(config)
     return _with_absolute_paths(config)

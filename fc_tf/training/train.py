@@ -55,7 +55,11 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
     """Trains, evaluates and exports, or resumes doing so, and returns the content of result.json.
 
     On a worker other than the chief it only trains, and returns an empty result.
-    `progress=False` hides the progress bars.
+    The result's warnings are logged too.
+
+    Args:
+        config: The run, from `make_config`. Its `run_dir` is where it is written.
+        progress: Whether to show progress.
 
     >>> import fc_tf
     >>> config = fc_tf.make_config(method="agg", steps=0, probes="none", export=False)
@@ -72,7 +76,10 @@ def train(config: RunConfig, progress: bool = True) -> dict[str, Any]:
         folder.check_settings(decisive)
         if folder.result.exists():
             log.info("%s is finished; to train again, change `run_dir`", folder.path)
-            return finished_result(config, folder, decisive)
+            result = finished_result(config, folder, decisive)
+            for warning in result["warnings"]:
+                log.warning("%s", warning)
+            return result
         plan = check(config, stored_preprocess(config, folder))
         claim = folder.claim(config.flat(), decisive) if chief else contextlib.nullcontext()
         with folder.watching_disk(), claim:

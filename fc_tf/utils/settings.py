@@ -11,7 +11,7 @@ from fc_tf.utils.errors import UserError, unknown
 T = TypeVar("T")
 
 Settings = Mapping[str, Any]
-"""Values by flag name: only those that somebody chose, with the defaults still to come."""
+"""Values by name: only those that somebody chose, with the defaults still to come."""
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number"}
@@ -26,7 +26,16 @@ def setting(
     maximum: float = 2**31 - 1,
     neutral: bool = False,
 ) -> T:
-    """Declares a setting. A `neutral` one does not change a run's result, so may vary on resume."""
+    """Declares a field of a settings dataclass, which is then a keyword and a flag.
+
+    Args:
+        default: Its value where none is given.
+        help: One line for the help.
+        choices: The values that a string may have, if not any.
+        minimum: The least that a number may be.
+        maximum: The most that a number may be.
+        neutral: Whether it leaves a run's result as it is, and so may change on resuming.
+    """
     limits = {"choices": choices, "minimum": minimum, "maximum": maximum}
     return dataclasses.field(default=default, metadata={"help": help, "neutral": neutral, **limits})
 
@@ -60,17 +69,17 @@ def build(group: type[T], settings: Settings, **others: object) -> T:
     return group(**chosen, **others)
 
 
-def as_flag(name: str, value: object) -> str:
-    """The `name=value` that `parse` reads back."""
+def as_text(value: object) -> str:
+    """What `parse` reads back."""
     if isinstance(value, list | tuple):
-        value = ",".join(map(str, value))
-    return f"--{name}={str(value).lower() if isinstance(value, bool) else value}"
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def changed(old: Settings, new: Settings) -> str:
     """Names the settings that differ. One that `old` lacks may have any value."""
     return ", ".join(
-        f"{as_flag(name, old[name])} (now {as_flag(name, value).partition('=')[2]})"
+        f"`{name}={as_text(old[name])}` (now {as_text(value)})"
         for name, value in new.items()
         if old.get(name, value) != value
     )

@@ -8,8 +8,8 @@ from release.make_fixtures import STUDY
 from fc_tf import make_config
 from fc_tf.cli import execute
 from fc_tf.migrations import with_former_defaults
+from fc_tf.training.presets import as_flag
 from fc_tf.training.run_folder import RunFolder
-from fc_tf.utils.settings import as_flag
 
 OLD_RUN = RunFolder(Path("study/agg/M0/seed0"))
 

@@ -108,7 +108,7 @@ def test_shards_split_the_runs_and_each_method_evenly(dry_run, first):
     [
         (["--methods=agg,untuched"], "did you mean 'untouched'"),
         (["--targets=M0,M7"], "did you mean 'M75'"),
-        (["--variants=x: stepz=1"], "x: unknown flag '--stepz'"),
+        (["--variants=x: stepz=1"], "x: unknown setting 'stepz'"),
         (["--variants=agg: steps=1"], "'agg' is taken"),
         (["--variants=steps=1"], "expected 'name: flag=value"),
         (["--shard=3/2"], "--shard"),

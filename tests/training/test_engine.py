@@ -114,7 +114,7 @@ def test_cached_prefix_trains_the_same_weights_and_leaves_frozen_ones(tmp_path):
     _, direct = trained(tmp_path / "direct", cache_prefix=False, **settings)
     assert not (tmp_path / "cache").exists()
     _, cached = trained(tmp_path / "cached", **settings)
-    assert list((tmp_path / "cache" / "prefix").glob("*.float32"))
+    assert list((tmp_path / "cache").rglob("*.float32"))
     np.testing.assert_allclose(toy.flat(cached), toy.flat(direct), atol=1e-6)
     start = toy.engine(frozen_stages=2).method.network.backbone.stages[0].get_weights()
     frozen = checkpoints.load(RunFolder(tmp_path / "cached").checkpoint("best"))["frozen"]

@@ -41,7 +41,7 @@ def test_cached_prefixes_are_on_disk_before_they_are_marked(small, monkeypatch):
     marked_at_sync, sync = [], os.fsync
 
     def watch(descriptor):
-        for path in Path("cache/prefix").glob("*.float32"):
+        for path in Path("cache").rglob("*.float32"):
             if os.path.samestat(os.fstat(descriptor), path.stat()):
                 marked_at_sync.append(any(path.read_bytes()[-6:]))
         sync(descriptor)
@@ -49,4 +49,4 @@ def test_cached_prefixes_are_on_disk_before_they_are_marked(small, monkeypatch):
     monkeypatch.setattr(os, "fsync", watch)
     fc_tf.train(fc_tf.make_config(small, frozen_stages=1, cache_dir="cache"))
     assert marked_at_sync == [False] * 3
-    assert all(all(path.read_bytes()[-6:]) for path in Path("cache/prefix").iterdir())
+    assert all(all(path.read_bytes()[-6:]) for path in Path("cache").rglob("*.float32"))

@@ -10,9 +10,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fc_tf import make_config, train
 from fc_tf.cli import execute
 from fc_tf.methods.loss_file import brier_coefficients, find_learned
+from fc_tf.training.presets import as_flag
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.training.trainer import Trainer
-from fc_tf.utils.settings import as_flag
 
 
 def command(name, folder, settings):
