@@ -32,8 +32,8 @@ class Vocabulary:
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted(self._classes.values()))
 
-    def __contains__(self, label: str) -> bool:
-        return self._key(label) in self._classes
+    def __contains__(self, label: object) -> bool:
+        return self._key(str(label)) in self._classes
 
     def spell(self, labels: Iterable[str]) -> dict[str, str]:
         """The class of each label. An unknown one stays as it is."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fc_tf.data.classes import Vocabulary, can_be_scored, merged_spellings
 from fc_tf.data.config import DataConfig
@@ -91,9 +91,9 @@ class Dataset:
         notes = (note for domain in self.listings.values() for note in domain.notes)
         return tuple(dict.fromkeys(map(printable, notes)))
 
-    def take(self, which: ArrayLike) -> "Dataset":
+    def take(self, which: Sequence[int] | NDArray[Any]) -> "Dataset":
         """The rows of a mask, or at some positions."""
-        positions = np.arange(len(self))[which if np.size(which) else []]
+        positions = np.arange(len(self))[which if len(which) else []]
         rows = [self.rows[position] for position in positions.tolist()]
         return replace(self, rows=rows, index=self.index[positions])
 
@@ -169,14 +169,14 @@ class Dataset:
     ) -> "Partition":
         used = self.in_domains(*sources, *targets)
         spellings, warnings = {}, list(self.warnings)
-        for name in (*sources, *targets) if vocabulary else ():
-            counts = Counter(used.in_domains(name).labels)
-            if name in sources or can_be_scored(counts, vocabulary):
-                spellings[name] = vocabulary.spell(counts)
-            else:  # Its classes are its own, and must not be merged for the probes.
-                spellings[name] = vocabulary.spell_apart(counts)
-            warnings += merged_spellings(name, spellings[name])
-        if spellings:
+        if vocabulary:
+            for name in (*sources, *targets):
+                counts = Counter(used.in_domains(name).labels)
+                if name in sources or can_be_scored(counts, vocabulary):
+                    spellings[name] = vocabulary.spell(counts)
+                else:  # Its classes are its own, and must not be merged for the probes.
+                    spellings[name] = vocabulary.spell_apart(counts)
+                warnings += merged_spellings(name, spellings[name])
             used = replace(used, rows=[_relabelled(row, spellings[row.domain]) for row in used])
         taught = used.in_domains(*sources)
         return Partition(

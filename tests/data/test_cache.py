@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from fc_tf.data.benchmark import load_targets, plan_benchmark
+from fc_tf.data.cache import open_store
+from fc_tf.data.dataset import read
 from fc_tf.data.images import formats, preprocess
 from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import RunFailed
 
 
@@ -109,10 +112,10 @@ def test_builders_that_start_together_build_once(tree, configure, decoded):
     np.testing.assert_array_equal(arrays[1:], arrays[:-1])
 
 
-def test_building_holds_only_a_few_images(tree, configure):
-    config = configure(tree("a/x", count=600), image_size=128)
+def test_building_holds_only_a_few_images(tmp_path, tree, configure):
+    (domain,) = read(config=configure(tree("a/x", count=600))).listings.values()
     tracemalloc.start()
-    (target,) = load_targets(config)
+    store = open_store(domain, Preprocess(128), Cache(tmp_path / "cache"))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < target.test.store.nbytes / 4
+    assert peak < store.pixels.nbytes / 4

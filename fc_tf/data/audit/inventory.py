@@ -15,6 +15,7 @@ from fc_tf.data.cache import Store, examine
 from fc_tf.data.classes import can_be_scored, name_key, nearly_same
 from fc_tf.data.dataset import Dataset, Partition
 from fc_tf.data.images.copies import SIDE, Copies, Copy, find_copies
+from fc_tf.data.images.decoder import name_of
 from fc_tf.data.images.preprocess import WINDOW_SAMPLE, Preprocess, doubt_warnings, spread
 from fc_tf.data.readers.domain import Domain, Row
 from fc_tf.data.splits import Integers, merge_groups
@@ -105,7 +106,7 @@ class Inventory:
 
     def unreadable(self, domain: str | None = None) -> list[str]:
         broken = (pair for pair in self.broken() if domain in (None, pair[0].domain))
-        return [printable(f"{row.image}: {why}") for row, why in broken]
+        return [printable(f"{name_of(row.image)}: {why}") for row, why in broken]
 
     @cached_property
     def class_counts(self) -> dict[str, Counter[str]]:
@@ -124,7 +125,7 @@ class Inventory:
     def remarks(self) -> Iterator[str]:
         """How the data was read, and what a run makes of it."""
         yield self.listed.layout
-        if self.groups is not None and (joined := np.sum(np.bincount(self.groups) > 1)):
+        if self.groups is not None and (joined := int(np.sum(np.bincount(self.groups) > 1))):
             column = self.listed.group_column
             ties = f"share a {column} or look nearly alike" if column else "look nearly alike"
             yield f"any drawn split keeps together images that {ties}: {counted(joined, 'group')}"
