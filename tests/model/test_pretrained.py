@@ -1,8 +1,12 @@
+import huggingface_hub
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 
+import fc_tf
+from fc_tf.backbones import hub
+from fc_tf.backbones.catalog import BACKBONES
 from fc_tf.cli import execute
 
 
@@ -19,3 +23,17 @@ def test_an_export_gives_pytorchs_features(backbone, real_data, tmp_path):
     outputs = saved.signatures["serving_default"](images=tf.constant(images))
     assert np.linalg.norm(outputs["features"] - expected) < 1e-3 * np.linalg.norm(expected)
     assert outputs["label"].numpy()[:2].tolist() == [b"a", b"b"]
+
+
+def test_an_offline_fit_takes_its_weights_from_a_folder(tmp_path, monkeypatch):
+    (folder := tmp_path / "weights" / "siglip2_base").mkdir(parents=True)
+    for name in ("model.safetensors", "tokenizer.json"):
+        (folder / name).symlink_to(hub.fetch(BACKBONES["siglip2_base"].checkpoint, name))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    images = [Image.new("RGB", (20, 20), colour) for colour in ("red", "blue")]
+    with pytest.raises(fc_tf.UserError, match=r"lacks dinov2_small/model\.safetensors"):
+        fc_tf.fit(images, ["red", "blue"], weights=folder.parent)
+    model = fc_tf.fit(images, ["red", "blue"], budget="quick", weights=folder.parent)
+    assert "the class names" in model.report["recipe"]["name"]
+    assert model.predict(images)["label"].tolist() == ["red", "blue"]
