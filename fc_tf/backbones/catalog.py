@@ -44,7 +44,13 @@ _ENTRIES = (
         "dinov2_small",
         Checkpoint("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _APACHE),
         VitShape(width=384, heads=6, blocks=12, patch=14, hidden=1536, **DINOV2),
-        size=112,
+        size=168,
+        # A short, fast pass over the last block alone: see docs/backbones.md.
+        frozen_stages=11,
+        steps=200,
+        learning_rate=1e-4,
+        lr_schedule="cosine",
+        weight_decay=0,
     ),
     vit(
         "dinov2_base",

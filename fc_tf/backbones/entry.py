@@ -126,7 +126,9 @@ def resnet(name: str, checkpoint: Checkpoint, shape: ResNetShape, size: int) -> 
     )
 
 
-def vit(name: str, checkpoint: Checkpoint, shape: VitShape, size: int) -> BackboneEntry:
+def vit(
+    name: str, checkpoint: Checkpoint, shape: VitShape, size: int, **training: Any
+) -> BackboneEntry:
     architecture = Architecture("vit", shape)
     if shape.pooling == "attention":  # SigLIP takes pixels from -1 to 1.
         architecture = replace(architecture, mean=(0.5, 0.5, 0.5), deviation=(0.5, 0.5, 0.5))
@@ -138,5 +140,10 @@ def vit(name: str, checkpoint: Checkpoint, shape: VitShape, size: int) -> Backbo
         min_size=shape.patch,
         size_multiple=shape.patch,
         checkpoint=checkpoint,
-        defaults={**FINE_TUNING, "image_size": size, "frozen_stages": max(shape.stages - 2, 0)},
+        defaults={
+            **FINE_TUNING,
+            "image_size": size,
+            "frozen_stages": max(shape.stages - 2, 0),
+            **training,
+        },
     )

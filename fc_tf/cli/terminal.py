@@ -4,6 +4,7 @@ import functools
 import importlib
 import logging
 import re
+import shlex
 from collections.abc import Iterable
 
 from fc_tf.training.resolve import known_settings
@@ -22,7 +23,10 @@ def as_flags(text: str) -> str:
     """Anything in backticks that is no setting, such as a command or a user's text, stays."""
 
     def flag(keyword: re.Match[str]) -> str:
-        return f"--{keyword[0][1:-1]}" if _is_flag(keyword[1]) else keyword[0]
+        if not _is_flag(keyword[1]):
+            return keyword[0]
+        value = keyword[2] or ""
+        return f"--{keyword[1]}" + (f"={shlex.quote(value[1:])}" if "*" in value else value)
 
     return KEYWORD.sub(flag, text)
 
