@@ -167,7 +167,9 @@ def main() -> None:
         measured["fixed cameras"].append(measure(camera_frames(photos, side, is_steady)))
     measured["collages"].append(measure(collages(photos, 50_000)))
     results = {name: summary(own) for name, own in measured.items()}
-    protocol = "one run; 95% Wilson intervals; thresholds were set on the two suites' images"
+    protocol = (
+        "one run; 95% Wilson intervals; thresholds were set on other copies planted in these sets"
+    )
     content = {"format": FORMAT, "protocol": protocol, **results, "sets under 80%": wrong}
     write_json(options.out, content)
 

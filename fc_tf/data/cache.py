@@ -26,7 +26,7 @@ from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import locked, replacing
 from fc_tf.utils.progress import progress_bar
 
-FORMAT = 4
+FORMAT = 5
 """Part of every key, so raise it when decoding or resizing changes."""
 
 

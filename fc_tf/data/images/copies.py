@@ -2,7 +2,7 @@
 
 Coarse outlines of each thumbnail, in many poses, propose a few partners for it. Each proposed pair
 is then aligned and compared closely. A fixed camera's frames are all much alike, so a pair counts
-only if it is far closer than the copy is to the crowd of its other lookalikes.
+only if it is far closer than either is to the crowd of its other lookalikes.
 """
 
 import functools
@@ -34,10 +34,13 @@ _CROWD = 8
 _PARTNERS = 3
 _MIN_OUTLINE_LIKENESS = 0.7
 _MAX_RESIZED_CHANGE = 12
-"""In levels, at any one pixel of the thumbnails."""
+"""In levels, at any one pixel of the thumbnails. It is down to half in a close crowd."""
 _MAX_ALTERED_MISFIT, _MAX_NEAR_MISFIT = 0.12, 0.3
 """What is left of the detail after alignment, as a share of it."""
-_MAX_RELIT_MISFIT, _MAX_RELIT_PEAK = 0.08, 0.15
+_MAX_RELIT_MISFIT, _MAX_RELIT_PEAK, _MIN_RELIT_CHANGE = 0.08, 0.15, 2
+"""What tells one picture in other light from the frames of a still scene."""
+_MAX_TINT = 25
+"""In levels, between mean colours. Alignment sees only grey, in which all chessboards agree."""
 _MIN_MOVE = 0.06
 """About a pixel of the thumbnail. Less is a camera's shake."""
 _CHUNK = 256
@@ -103,7 +106,7 @@ def _near_copies(thumbnails: Pixels, rows: Positions) -> list[Copy]:
     if len(rows) < 2:
         return []
     proposed, crowd_of = _propose(thumbnails, rows)
-    still, found = _poses()[:1], []
+    found = []
     for part in _chunks(proposed):
         ones, others = thumbnails[part[:, 0]], thumbnails[part[:, 1]]
         originals, copies = _grey(ones), _grey(others)
@@ -114,19 +117,21 @@ def _near_copies(thumbnails: Pixels, rows: Positions) -> list[Copy]:
             continue
         part, poses, misfit = part[close], poses[close], misfit[close]
         ones, others, peak = ones[close], others[close], peak[close]
-        crowd = crowd_of[part[:, 1]]
-        has_crowd, lookalikes = crowd >= 0, thumbnails[crowd]
-        # What an image has in common with its crowd is no evidence of copying.
-        own_share = np.where(has_crowd, _misfit(_grey(lookalikes), _grey(others), still)[0], 1) ** 2
-        has_moved = np.linalg.norm(poses - still, axis=(1, 2)) > _MIN_MOVE
-        change, crowd_change = _change(ones, others), _change(lookalikes, others)
-        stands_out = ~has_crowd | (4 * change + _MAX_RESIZED_CHANGE < crowd_change)
-        is_resized = ~has_moved & (change < _MAX_RESIZED_CHANGE) & stands_out
-        is_altered = has_moved & (misfit < _MAX_ALTERED_MISFIT * own_share)
+        # What either has in common with its crowd is no evidence of copying.
+        crowd_misfit, crowd_change = np.minimum(
+            *(_against_crowd(thumbnails, own, crowd_of[own]) for own in part.T[:2])
+        )
+        own_share, change = crowd_misfit**2, _change(ones, others)
+        has_moved = np.linalg.norm(poses - _poses()[0], axis=(1, 2)) > _MIN_MOVE
+        stands_out = 4 * change + _MAX_RESIZED_CHANGE < crowd_change
+        allowed = _MAX_RESIZED_CHANGE * (1 + own_share**2) / 2
+        is_resized = ~has_moved & (change < allowed) & stands_out
+        is_one_hue = np.ptp(ones.mean((1, 2)) - others.mean((1, 2)), axis=1) < _MAX_TINT
+        is_altered = has_moved & is_one_hue & (misfit < _MAX_ALTERED_MISFIT * own_share)
         kinds = np.select([is_resized, is_altered], ["resized", "altered"], "")
         # Near even in a crowd: other light changes all of a picture, and an object one spot.
-        is_relit = (misfit < _MAX_RELIT_MISFIT) & (peak < _MAX_RELIT_PEAK)
-        is_relit &= change > _MAX_RESIZED_CHANGE / 2
+        is_relit = ~has_moved & is_one_hue & (misfit < _MAX_RELIT_MISFIT) & (peak < _MAX_RELIT_PEAK)
+        is_relit &= np.abs(_grey(ones) - _grey(others)).mean(axis=(1, 2)) > _MIN_RELIT_CHANGE
         for at in np.flatnonzero(is_resized | is_relit | (misfit < _MAX_NEAR_MISFIT * own_share)):
             one, other = sorted(part[at, :2].tolist())
             found.append((not kinds[at], misfit[at], Copy(one, other, str(kinds[at]))))
@@ -134,6 +139,13 @@ def _near_copies(thumbnails: Pixels, rows: Positions) -> list[Copy]:
     for *_, pair in sorted(found):
         best.setdefault(pair[:2], pair)
     return list(best.values())
+
+
+def _against_crowd(thumbnails: Pixels, rows: Positions, lookalikes: Positions) -> Floats:
+    """[2, N]: each image's misfit and change from its lookalike; the greatest, if it has none."""
+    own, theirs = thumbnails[rows], thumbnails[lookalikes]
+    misfit = _misfit(_grey(theirs), _grey(own), _poses()[:1])[0]
+    return np.where(lookalikes >= 0, [misfit, _change(theirs, own)], [[1], [255]])
 
 
 def _propose(thumbnails: Pixels, rows: Positions) -> tuple[Positions, Positions]:

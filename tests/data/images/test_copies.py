@@ -56,6 +56,13 @@ def test_a_fixed_cameras_frames_are_no_copies_and_no_group(side):
     assert np.bincount(found.groups).max() <= 4
 
 
+def test_a_turned_frame_is_not_called_a_copy_of_every_frame():
+    still = list(frames(24, 10))
+    found = search([*still, ImageOps.mirror(still[5]), *map(photo, range(20))])
+    assert set(found.pairs) <= {(5, 24, "altered")}
+    assert np.bincount(found.groups).max() <= 4
+
+
 def test_a_dozen_exposures_of_one_picture_are_one_group():
     exposures = map(ImageEnhance.Brightness(photo(0)).enhance, np.linspace(0.7, 1.1, 12))
     groups = search([*exposures, *map(photo, range(1, 20))]).groups
