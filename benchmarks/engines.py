@@ -8,6 +8,7 @@ features are not. Run it with nothing else running. It adds to engines.json in W
 """
 
 import argparse
+import io
 import json
 import os
 import shutil
@@ -22,7 +23,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import diskcache
 import numpy as np
+from numpy.lib.format import MAGIC_PREFIX
 from PIL import Image
 
 import fc_tf
@@ -30,7 +33,7 @@ from benchmarks.folds import Fold
 from benchmarks.suite import run_peer
 from fc_tf.data.images.preprocess import spread
 from fc_tf.data.readers.walk import find_images, subfolders
-from fc_tf.utils.cache import NO_CACHE
+from fc_tf.utils.cache import NO_CACHE, Cache
 from fc_tf.utils.files import read_json, write_json
 
 FORMAT = 1
@@ -52,9 +55,13 @@ def command(name: str, work: Path, **flags: object) -> Figures:
 
 
 def forget_features(work: Path) -> None:
-    for path in (work / "conversions").glob("features/*/*"):
-        if path.name != "file":
-            path.unlink()
+    """The cache's keys are digests, so features are told from conversions by being .npy files."""
+    with diskcache.Cache(Cache(work / "conversions").folder("entries")) as entries:
+        for key in list(entries):
+            entry = entries.get(key, read=True)  # A small one is bytes, and a large one a file.
+            with io.BytesIO(entry) if isinstance(entry, bytes) else entry as file:
+                if file.read(len(MAGIC_PREFIX)) == MAGIC_PREFIX:
+                    del entries[key]
 
 
 @contextmanager
@@ -122,9 +129,9 @@ def predict(options: argparse.Namespace) -> Figures:
 
 
 def scaling(options: argparse.Namespace) -> Figures:
-    """`embed` of one image, a tenth of the set and all of it, through DINOv2-S."""
+    """`embed` of one image, a tenth of the set and all of it, through DINOv2-S at 112 px."""
     out, figures = options.work / "features.npz", {}
-    run = partial(command, "embed", options.work, model="dinov2_small", engine="auto", out=out)
+    run = partial(command, "embed", options.work, model="dinov2_small", image_size=112, out=out)
     count = len(find_images(options.set))
     for images in (1, 1, count // 10, count):
         forget_features(options.work)
@@ -134,7 +141,8 @@ def scaling(options: argparse.Namespace) -> Figures:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (embed, fit, predict, scaling)}
+    # `embed` is last: it makes this process large, and a child inherits its parent's peak memory.
+    parts = {part.__name__: part for part in (fit, predict, scaling, embed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", type=Path)
     parser.add_argument("work", type=Path)

@@ -2,19 +2,22 @@
 
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
-from fc_tf.model.extractor import StoredExtractor
 
 import fc_tf
 from fc_tf.data.readers.walk import find_images, subfolders
 from fc_tf.model.embed import Embedded
+from fc_tf.model.encoder import Weights
+from fc_tf.model.head import Floats
+from fc_tf.model.load import ModelSettings, auto_model
 from fc_tf.model.model import Model
 from fc_tf.utils.files import replacing
 
 STRANGERS = 50
+_FITTED_PARTS = "preprocess", "head", "card", "exemplars", "findings"
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,18 @@ class Remembering(Model):
     @classmethod
     def of(cls, model: Model, images: Sequence[Path]) -> "Remembering":
         rows = {path: row for row, path in enumerate(images)}
-        return cls(**vars(model), known=model.embedded(images), rows=rows)
+        parts = {one.name: getattr(model, one.name) for one in fields(Model)}
+        return cls(**parts, known=model.embedded(images), rows=rows)
 
     def embedded(self, images: Sequence[Path]) -> Embedded:
-        rows = [self.rows[path] for path in images]
+        rows = [self.rows[Path(path)] for path in images]
         return Embedded(*(part[rows] for part in vars(self.known).values()))
 
     def chunks(self, images: Sequence[Path]) -> Iterator[Embedded]:
         yield self.embedded(images)
+
+    def _served(self, images: Sequence[Path]) -> Iterator[Floats]:
+        yield self.embedded(images).features
 
 
 def folds(sets: Path) -> list[Fold]:
@@ -66,15 +73,20 @@ def folds(sets: Path) -> list[Fold]:
 
 
 def fitted(fold: Fold, work: Path, budget: str = "default", engine: str = "") -> Model:
-    """It is fitted once, and kept without its network, which would take 500 MB a fold.
-
-    So it runs on LiteRT alone, from the conversions in the cache in `work`.
-    """
-    path = work / "folds" / (budget + engine) / f"{fold.name}.pickle"
+    """It is fitted once, and kept without the published weights, which take 500 MB a fold."""
+    path, cache = work / "folds" / (budget + engine) / f"{fold.name}.pickle", str(work / "cache")
     if not path.exists():
-        settings = {"budget": budget, "engine": engine, "cache_dir": work / "cache"}
-        model = fc_tf.fit(fold.folder, target=fold.target, **settings)
-        hollow = replace(model, extractor=StoredExtractor(path, model.extractor.identity), page="")
+        model = fc_tf.fit(
+            fold.folder, target=fold.target, budget=budget, engine=engine, cache_dir=cache
+        )
+        parts = {name: getattr(model, name) for name in _FITTED_PARTS}
+        stages = [one.tuned and one.tuned.read() for one in model.encoders]
         with replacing(path) as scratch:
-            scratch.write_bytes(pickle.dumps(vars(hollow)))
-    return Model(**pickle.loads(path.read_bytes())).on_engine("")
+            scratch.write_bytes(pickle.dumps((parts, stages)))
+    parts, stages = pickle.loads(path.read_bytes())
+    frozen = auto_model(budget, ModelSettings(cache_dir=cache, engine=engine))
+    encoders = tuple(
+        replace(encoder, tuned=stage and Weights.of(stage))
+        for encoder, stage in zip(frozen.encoders, stages, strict=True)
+    )
+    return replace(frozen, encoders=encoders, **parts)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from fc_tf.model.views import VIEWS
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
@@ -21,6 +20,7 @@ from benchmarks.suite import by_set, with_margins
 from fc_tf.fitting import blend, names
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.fitting.validation import angle, expected_accuracy
+from fc_tf.model.encoder import POOLINGS
 from fc_tf.model.head import Array, in_blocks
 from fc_tf.model.head_fitting import fit_head
 from fc_tf.utils.files import write_json
@@ -48,7 +48,7 @@ class Frozen:
         ridges = self._ridges(given, scored, blend.RIDGE.penalty)
         scores = {
             "ridge regression instead": ridges[0],
-            "+ three more views": ridges[: len(VIEWS)].mean(axis=0),
+            "+ three more views": ridges[: len(POOLINGS)].mean(axis=0),
             "+ four views of DINOv2-S": ridges.mean(axis=0),
             FROZEN: ridges.mean(axis=0) + blend.NAMES_WEIGHT * self.prior(given, scored),
         }

@@ -1,6 +1,6 @@
 """Times training steps and `embed`, each interleaved with what it is compared to.
 
-    python -m benchmarks.speed --torch_python PYTHON --baseline torch_baseline.py
+    python -m benchmarks.speed --torch_python PYTHON --baseline torch_baseline.py [--out FILE]
 
 Without PyTorch it prints our own figures alone. Run it with nothing else running.
 """
@@ -33,11 +33,15 @@ from fc_tf.model.encoder import Encoder
 from fc_tf.model.engines.tensorflow import FREEZE_FROM
 from fc_tf.training import presets
 from fc_tf.training.engine import Engine
+from fc_tf.utils.files import write_json
 
+FORMAT = 1
 HERE = Path(__file__).parent
 STEPS = {"lenet": 100, "resnet18": 3}
 Timer = Callable[[], float]
 """Does some work, and returns the milliseconds that one unit of it took."""
+REPORTED: dict[str, str] = {}
+"""The rows that this process has printed."""
 
 
 class TimedInput:
@@ -116,6 +120,7 @@ def compare(name: str, over: Timer | None, under: Timer, rounds: int) -> float:
 
 
 def report(name: str, text: str) -> None:
+    REPORTED[name] = text
     print(f"| {name} | {text} |", flush=True)
 
 
@@ -135,7 +140,7 @@ def exact_step_operations(engine: Engine) -> float:
     return sum(d.domains * d.size * (frozen + passes[name] * trained) for name, d in draws.items())
 
 
-def time_steps(workload: str, options: argparse.Namespace, peak_rate: float) -> None:
+def time_steps(workload: str, options: argparse.Namespace, peak_rate: float) -> dict[str, str]:
     exact = Training(workload)
     command = options.torch_python, options.baseline, f"--workload={workload}"
     baseline = peer("step_ms", *command, f"--steps={STEPS[workload]}") if options.baseline else None
@@ -148,6 +153,7 @@ def time_steps(workload: str, options: argparse.Namespace, peak_rate: float) -> 
     compare(f"{workload}: fast mode / AGG", fast, agg, options.rounds)
     waits = [f"{statistics.median(each.waiting):.1%}" for each in (exact, fast, agg)]
     report(f"{workload}: waiting for input (exact, fast, AGG)", ", ".join(waits))
+    return REPORTED
 
 
 def time_embed(name: str, options: argparse.Namespace) -> None:
@@ -182,6 +188,7 @@ def main() -> None:
     parser.add_argument("--baseline", help="a script that times the same steps in PyTorch")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--out", type=Path, help="a JSON file to keep the table in")
     options = parser.parse_args()
     if options.baseline and not options.torch_python:
         parser.error("--baseline needs --torch_python")
@@ -197,10 +204,12 @@ def main() -> None:
         if workload in options.only:
             # In a process of its own, since a process can set TensorFlow's threads only once.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                pool.submit(time_steps, workload, options, peak_rate).result()
+                REPORTED.update(pool.submit(time_steps, workload, options, peak_rate).result())
     if "embed" in options.only:
         for name in ("resnet18", "dinov2_small"):
             time_embed(name, options)
+    if options.out:
+        write_json(options.out, {"format": FORMAT, "rounds": options.rounds, **REPORTED})
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from benchmarks.folds import fitted, folds
 from benchmarks.ingredients import Frozen
 from benchmarks.suite import by_set
 from fc_tf.fitting.blend import RIDGE
+from fc_tf.model.encoder import TUNED
 from fc_tf.model.exemplars import Exemplars
 from fc_tf.model.familiarity import THRESHOLD, Familiarity
 from fc_tf.model.head import Array, side_by_side
@@ -37,7 +38,7 @@ def held_out_classes(frozen: Frozen, target: Array, model: Model) -> float:
         [fit_head(view[given], labels, len(classes), RIDGE) for view in frozen.views]
     )
     exemplars = Exemplars(sample.features[given], labels, sample.domains[given])
-    blocks = [block for block in model.card.blocks if block.view != "tuned"]
+    blocks = [block for block in model.blocks if block.pooling != TUNED]
     return roc_auc_score(
         is_held[target], Familiarity(exemplars, blocks, head)(sample.features[target])
     )
