@@ -81,4 +81,4 @@ def test_the_bare_command_keeps_its_defaults_and_its_folder(answers):
     typed = dict(flag[2:].split("=") for flag in answers["flags"]["train"])
     assert fc_tf.make_config(typed, target="M0") == bare
     assert execute(["--steps=0", "--probes=none", "--noexport"]) == 0
-    assert Path("runs/rotated_mnist-feature_critic-M0-59867a").is_dir()
+    assert list(Path("runs").glob("rotated_mnist-feature_critic-M0-*/result.json"))
