@@ -10,7 +10,7 @@ from typing import Any
 _HOMES = {
     **dict.fromkeys(("Batches", "Objective", "Parameters", "Weights"), "base"),
     **dict.fromkeys(("read", "state", "call", "add", "scaled", "descend"), "base"),
-    **dict.fromkeys(("discriminator", "domain_losses", "reverse"), "dann"),
+    **dict.fromkeys(("discriminator", "domain_losses", "reverse"), "adversary"),
     "beta": "context",
     "Agg": "agg",
 }

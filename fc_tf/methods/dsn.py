@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from fc_tf.backbones.base import in_series
 from fc_tf.data.stream import Batch
+from fc_tf.methods.adversary import discriminator, domain_losses, reverse
 from fc_tf.methods.base import Group, Method, Objective, Parameters, call
 from fc_tf.methods.context import Context
-from fc_tf.methods.dann import discriminator, domain_losses, reverse
 from fc_tf.methods.network import pick
 
 _THUMBNAIL = 14

@@ -44,7 +44,7 @@ def as_settings(settings: Settings | AnyPath | None) -> dict[str, Any]:
 
 def with_preset(settings: Settings | AnyPath | None, /, **more: object) -> dict[str, Any]:
     """The settings, laid over the preset that they name: by themselves, or as `flagfile`."""
-    chosen = as_settings(settings) | more
+    chosen: dict[str, Any] = as_settings(settings) | more
     preset = chosen.pop("flagfile", None)
     if preset:
         release = parse(known_settings()["defaults"], chosen.get("defaults", RELEASES[0]))
