@@ -5,6 +5,8 @@ from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from fc_tf.utils.errors import KEYWORD
+
 
 def counted(count: int, noun: str = "image") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -57,5 +59,12 @@ def render_page(template: Path, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = "{:.0%}".format
+    environment.filters["keywords_as_code"] = _keywords_as_code
     page = environment.get_template(template.name).render(**values)
     return page.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
+
+
+def _keywords_as_code(message: object) -> str:
+    from markupsafe import Markup, escape
+
+    return Markup(KEYWORD.sub(r"<code>\1\2</code>", str(escape(message))))
