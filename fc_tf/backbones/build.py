@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fc_tf.backbones import hub, own, vit_tensors
-from fc_tf.backbones.catalog import BACKBONES, find_backbone
+from fc_tf.backbones.catalog import find_backbone
 from fc_tf.backbones.entry import Architecture, BackboneEntry, Checkpoint, Tensors, VitShape
 from fc_tf.backbones.weights import assign, blaming, locate_weights, read_checkpoint
 from fc_tf.utils.errors import UserError
@@ -56,9 +56,9 @@ class BackboneSettings:
     @property
     def architecture(self) -> Architecture:
         """Another checkpoint's weights take pixels as that checkpoint says."""
-        named, checkpoint = self.entry.architecture, self.checkpoint
-        catalogued = {e.checkpoint.repository for e in BACKBONES.values() if e.checkpoint}
-        if not self.weights or not checkpoint or checkpoint.repository in catalogued:
+        named, checkpoint, usual = self.entry.architecture, self.checkpoint, self.entry.checkpoint
+        # Asking only about a stranger's spares an offline run the download of a config.
+        if not checkpoint or (usual and _family(checkpoint) == _family(usual)):
             return named
         told = hub.describe(self.weights).architecture
         return replace(named, mean=told.mean, deviation=told.deviation)
@@ -101,6 +101,11 @@ class BackboneSettings:
 
 
 @seeded()
+def _family(checkpoint: Checkpoint) -> str:
+    """timm names a network's several trainings by a tag after a dot, and prepares pixels alike."""
+    return checkpoint.repository.partition(".")[0]
+
+
 def new_backbone(architecture: Architecture, size: int, channels: int, blank: bool) -> "Backbone":
     """A catalogued network with random weights or, to save time, `blank` ones to be filled."""
     builder = pkgutil.resolve_name(f"{__package__}.{_BUILDERS[architecture.kind]}")

@@ -15,14 +15,14 @@ from fc_tf.backbones.entry import (
 )
 from fc_tf.utils.errors import unknown
 
-_APACHE = "Apache-2.0"
+_APACHE, _BSD = "Apache-2.0", "BSD-3-Clause"
 _ENTRIES = (
     BackboneEntry(
         "lenet", Architecture("lenet"), stages=3, width=128, min_size=16, pretrained=False
     ),
     resnet(
         "resnet18",
-        Checkpoint("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", _APACHE),
+        Checkpoint("timm/resnet18.tv_in1k", "bbd144b3e5565108aad885f145491d11bc6ce807", _BSD),
         ResNetShape((2, 2, 2, 2)),
         size=112,
     ),

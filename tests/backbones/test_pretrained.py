@@ -144,7 +144,8 @@ def resnet18_state():
 @pytest.mark.parametrize("name", ["resnet18", "dinov2_small", "dinov2_base", "siglip2_base"])
 def test_features_match_pytorch(name, real_data):
     reference = np.load(real_data(f"{name}_reference.npz"))
-    backbone = build(name, reference["images"].shape[1])
+    weights = "hf:timm/resnet18.a1_in1k" if name == "resnet18" else ""
+    backbone = build(name, reference["images"].shape[1], weights)
     assert len(backbone.stages) == BACKBONES[name].stages
     assert relative_error(features(backbone, reference["images"]), reference["features"]) < 1e-3
 
@@ -294,7 +295,7 @@ def test_only_a_cached_copy_works_offline(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert locate_weights("resnet18", "") == downloaded
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    assert "cannot download timm/resnet18.a1_in1k" in refusal(build, "resnet18", 32, "")
+    assert "cannot download timm/resnet18.tv_in1k" in refusal(build, "resnet18", 32, "")
 
 
 def test_locating_weights_needs_no_tensorflow():

@@ -18,6 +18,7 @@ def test_an_export_gives_pytorchs_features(backbone, real_data, tmp_path):
         (tmp_path / "examples" / name).mkdir(parents=True)
         Image.fromarray(image).save(tmp_path / "examples" / name / "0.png")
     flags = [f"--model={backbone}", f"--image_size={images.shape[1]}", f"--out={tmp_path}/model"]
+    flags += ["--weights=hf:timm/resnet18.a1_in1k"] if backbone == "resnet18" else []
     assert execute(["fit", *flags, f"--images={tmp_path}/examples"]) == 0
     saved = tf.saved_model.load(str(tmp_path / "model"))
     outputs = saved.signatures["serving_default"](images=tf.constant(images))
