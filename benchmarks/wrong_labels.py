@@ -1,11 +1,10 @@
 """The precision of `fit`'s likely wrong labels, on labels that were changed at random.
 
-    python -m benchmarks.wrong_labels CHOSEN_ON SCORED_ON WORK
+    python -m benchmarks.wrong_labels WORK SET...
 
-Both are folders of sets, <set>/<domain>/<class>/<image>. The threshold is the least of
-`THRESHOLDS` that reaches 80% on the first at every planted rate, with `SIZES[0]` images. A set's
-own wrong labels count as false alarms. It keeps the features in WORK, and writes
-wrong_labels.json there.
+A set is a folder of <domain>/<class>/<image>; its own wrong labels count as false alarms. It keeps
+the features in WORK, and writes wrong_labels.json there. The rule's bounds were chosen on the 17
+sets of the two suites, so the published counts are of other sets.
 """
 
 import argparse
@@ -20,12 +19,12 @@ from scipy.special import softmax
 import fc_tf
 from fc_tf.data.dataset import read
 from fc_tf.data.images.preprocess import Preprocess
-from fc_tf.data.readers.walk import subfolders
 from fc_tf.data.splits import grouped_folds
-from fc_tf.fitting import validation
+from fc_tf.fitting import validation, wrong_labels
 from fc_tf.fitting.recipe import LinearProbe
 from fc_tf.fitting.sample import Sample, numbered
 from fc_tf.fitting.settings import FitSettings
+from fc_tf.metrics.scores import Predictions
 from fc_tf.model.embed import embed_all
 from fc_tf.model.head import Array
 from fc_tf.utils.files import write_json
@@ -36,7 +35,6 @@ BACKBONES = {
     "dinov2_small": {"image_size": 112},
 }
 SIZES, RATES, DRAWS = (400, 80), (0, 0.02, 0.05, 0.1, 0.2), 2
-THRESHOLDS = 0.9, 0.97, 0.99, 0.997
 
 
 def trials(folder: Path, work: Path) -> Iterator[dict]:
@@ -62,8 +60,8 @@ def trials(folder: Path, work: Path) -> Iterator[dict]:
             folds = grouped_folds(sample.labels, sample.groups, validation.FOLDS)
             held_out = validation.hold_out(recipe, sample, folds)
             is_planted = labels != truth[some]
-            for rule, flagged in rules(held_out).items():
-                found = is_planted[held_out.predictions.positions[flagged]]
+            for rule, flagged in rules(sample, held_out).items():
+                found = is_planted[flagged.positions]
                 case = {"rule": rule, "backbone": backbone, "images": size, "rate": rate}
                 counts = {"planted": is_planted.sum(), "listed": len(found), "right": found.sum()}
                 yield {**case, **counts, "fits": 1, "fits that list any": len(found) > 0}
@@ -77,20 +75,17 @@ def planted(labels: Array, rate: float, rng: np.random.Generator) -> Array:
     return classes[moved % len(classes)]
 
 
-def rules(held_out: validation.HeldOut) -> dict[str, Array]:
-    """Each threshold, and beside them confident learning (Northcutt et al. 2021), as in 0.2.0."""
-    own, doubts = held_out.predictions, validation.wrong_label_probabilities(held_out)
+def rules(sample: Sample, held_out: validation.HeldOut) -> dict[str, Predictions]:
+    """`fit`'s, and beside it confident learning (Northcutt et al. 2021), which 0.2.0 used."""
+    own = held_out.predictions
     support = softmax(held_out.logits, axis=1)[np.arange(len(own)), own.labels]
     counts = np.bincount(own.labels, minlength=len(own.classes))
     usual = np.bincount(own.labels, support, len(counts)) / np.maximum(counts, 1)
-    flagged = {str(threshold): doubts >= threshold for threshold in THRESHOLDS}
-    flagged["confident learning"] = own.confidence >= np.maximum(0.9 * usual[own.predicted], 0.5)
-    return {rule: mask & ~own.right for rule, mask in flagged.items()}
-
-
-def totals(sets: Path, work: Path) -> pd.DataFrame:
-    frame = pd.DataFrame([trial for one in subfolders(sets) for trial in trials(one, work)])
-    return frame.groupby(["rule", "backbone", "images", "rate"]).sum()
+    is_sure = own.confidence >= np.maximum(0.9 * usual[own.predicted], 0.5)
+    return {
+        "fit": wrong_labels.likely_wrong_labels(sample, held_out),
+        "confident learning": own[is_sure & ~own.right],
+    }
 
 
 def in_words(counts: pd.DataFrame) -> dict[str, dict[str, str]]:
@@ -106,25 +101,16 @@ def in_words(counts: pd.DataFrame) -> dict[str, dict[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("chosen_on", "scored_on", "work"):
-        parser.add_argument(name, type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("sets", type=Path, nargs="+")
     options = parser.parse_args()
 
-    tuning = totals(options.chosen_on, options.work).xs(SIZES[0], level="images").query("rate > 0")
-    least = (tuning["right"] / tuning["listed"]).groupby("rule").min()
-    chosen = next(str(one) for one in THRESHOLDS if least[str(one)] >= 0.8)
-    scored = totals(options.scored_on, options.work)
-    content = {
-        "format": FORMAT,
-        "chosen on": [one.name for one in subfolders(options.chosen_on)],
-        "least precision there": least.round(3).to_dict(),
-        "threshold": float(chosen),
-        "scored on": [one.name for one in subfolders(options.scored_on)],
-        "counts there": in_words(scored.loc[chosen]),
-        "confident learning there": in_words(scored.loc["confident learning"]),
-    }
+    frame = pd.DataFrame([trial for one in options.sets for trial in trials(one, options.work)])
+    totals = frame.groupby(["rule", "backbone", "images", "rate"]).sum()
+    print(totals.to_string())
+    counts = {rule: in_words(totals.loc[rule]) for rule in frame["rule"].unique()}
+    content = {"format": FORMAT, "sets": [one.name for one in options.sets], **counts}
     write_json(options.work / "wrong_labels.json", content)
-    print(scored.to_string())
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from fc_tf.data.images.preprocess import doubt_warnings
 from fc_tf.fitting.page import with_pages
 from fc_tf.fitting.recipe import Recipe
 from fc_tf.fitting.sample import Sample
-from fc_tf.fitting.validation import HeldOut, Validation, expected_accuracy, likely_wrong_labels
+from fc_tf.fitting.validation import HeldOut, Validation, expected_accuracy
+from fc_tf.fitting.wrong_labels import likely_wrong_labels
 from fc_tf.metrics.scores import Predictions, Scores
 from fc_tf.model.model import Model
 from fc_tf.utils.text import counted, printable
@@ -46,7 +47,7 @@ def with_report(
         return _scores(scored.predicted_by(model), caveats) if scored else {}
 
     by_image, by_source = validation.across_images, validation.across_sources
-    doubted = likely_wrong_labels(by_image)[:_MAX_WRONG_LABELS] if by_image else None
+    doubted = likely_wrong_labels(sample, by_image)[:_MAX_WRONG_LABELS] if by_image else None
     notes = [*partition.warnings, *(warning.summary for warning in warnings)]
     folders = _folders(partition.dataset)
     findings: dict[str, Any] = {

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import softmax
 
 from fc_tf.data.splits import grouped_folds
@@ -23,8 +22,6 @@ _MAX_LOGITS = 2 * 10**7
 
 GAIN, REACH = 0.06, 0.24
 """As angles: what one more source adds, and half the range. `benchmarks.ingredients` fits both."""
-MIN_WRONG_LABEL_PROBABILITY = 0.99
-"""Under this, a weak backbone's own mistakes get in; `benchmarks.wrong_labels` measures that."""
 
 
 @dataclass(frozen=True)
@@ -104,30 +101,3 @@ def expected_accuracy(
 def angle(accuracy: Any) -> Any:
     """The scale on which shares vary alike, whether they are near a half or near 1."""
     return np.arcsin(np.sqrt(accuracy))
-
-
-def likely_wrong_labels(held_out: HeldOut) -> Predictions:
-    """The held-out images whose label is almost surely wrong, the surest first."""
-    doubts, predictions = wrong_label_probabilities(held_out), held_out.predictions
-    doubted = np.flatnonzero((doubts >= MIN_WRONG_LABEL_PROBABILITY) & ~predictions.right)
-    return predictions[doubted[np.argsort(-doubts[doubted], kind="stable")]]
-
-
-def wrong_label_probabilities(held_out: HeldOut) -> Array:
-    """Under uniform label noise, whose rate is fitted with a temperature by maximum likelihood.
-
-    Where the model's own uncertainty explains its mistakes, the rate is 0 and no label is doubted.
-    """
-    logits, labels = held_out.logits, held_out.predictions.labels
-
-    def if_right_and_if_wrong(log_temperature: float, rate: float) -> tuple[Array, Array]:
-        scaled = np.multiply(logits, math.exp(log_temperature), dtype=float)
-        of_label = softmax(scaled, axis=1)[np.arange(len(labels)), labels]
-        return (1 - rate) * of_label, rate * (1 - of_label) / (logits.shape[1] - 1)
-
-    def surprise(parameters: Array) -> float:
-        return -np.log(np.add(*if_right_and_if_wrong(*parameters))).sum()
-
-    fitted = minimize(surprise, [0.3, 0.05], bounds=[(-1, 3), (1e-6, 0.45)])
-    if_right, if_wrong = if_right_and_if_wrong(*fitted.x)
-    return if_wrong / (if_right + if_wrong)
