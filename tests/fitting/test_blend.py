@@ -36,7 +36,8 @@ def test_the_default_goes_from_folders_to_an_export(tmp_path, paint, monkeypatch
             paint(tmp_path / "photos" / domain / colour, colour, 1)
     assert execute(["fit", "--data_dir=photos", "--target=street", "--out=model"]) == 0
     report = json.loads((tmp_path / "model" / "report.json").read_text())
-    assert "the class names" in report["recipe"]["name"] in capsys.readouterr().out
+    assert "the class names" in report["recipe"]["name"]
+    assert "the class names (--budget=default)" in capsys.readouterr().out
     assert report["targets"]["street"]["accuracy"] == 1
     assert 0.5 < report["expected_accuracy"]["low"] < report["expected_accuracy"]["high"] <= 1
 
