@@ -213,7 +213,7 @@ def _worst_classes(runs: list[Finished]) -> list[dict[str, Any]]:
     for domain, classes in accuracies.items():
         means = {name: fmean(values) for name, values in classes.items() if min(values) < 1}
         for name in sorted(means, key=means.__getitem__)[:_MAX_WORST_CLASSES]:
-            [(taken_for, _)] = mistakes[domain, name].most_common(1) or [(None, 0)]
+            taken_for = next((other for other, _ in mistakes[domain, name].most_common()), None)
             listed.append(
                 {"target": domain, "class": name, "accuracy": means[name], "taken_for": taken_for}
             )
