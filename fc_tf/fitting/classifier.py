@@ -134,6 +134,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         weights = is_readable * (1 if sample_weight is None else np.asarray(sample_weight))
         return accuracy_score(y, self.classes_[probabilities.argmax(axis=1)], sample_weight=weights)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle that predates a parameter gets its default."""
+        super().__setstate__(vars(ImageClassifier()) | state)
+
     def __sklearn_clone__(self) -> Self:
         """A backbone in memory is never changed, so clones share it."""
         parameters = self.get_params(deep=False)
