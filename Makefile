@@ -5,7 +5,7 @@ READY := .venv/.installed
 .PHONY: run test lint benchmark
 
 run: $(READY)
-	$(BIN)/python main.py --flagfile=flags/rotated_mnist.cfg $(FLAGS)
+	$(BIN)/python main.py --flagfile=flags/rotated_mnist.cfg --compare_with_agg $(FLAGS)
 
 test: $(READY)
 	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal

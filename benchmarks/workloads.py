@@ -31,7 +31,8 @@ SOURCES, IMAGES, CLASSES = 5, 1000, 10
 
 
 def engine(workload: str, machine: Machine | None = None, **settings: object) -> Engine:
-    config = make_config({**WORKLOADS[workload], "cache_prefix": False, **settings})
+    """The critic is the paper's, as the baseline's is, unless `settings` name another."""
+    config = make_config(WORKLOADS[workload] | {"critic": "mlp", "cache_prefix": False} | settings)
     shape = IMAGES, config.image_size, config.image_size, config.channels
     rng = np.random.default_rng(0)
     labels = np.arange(IMAGES, dtype=np.int32) % CLASSES

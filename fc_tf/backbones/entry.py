@@ -20,8 +20,6 @@ FINE_TUNING: Settings = {
     "optimizer": "adam",
     "learning_rate": 3e-5,
     "head_init": "fitted",
-    # The authors' weight for photographs. At 1, a new critic outweighs the supervised loss.
-    "auxiliary_weight": 0.01,
     "log_every": 10,
     "eval_every": 100,
     "checkpoint_every": 100,

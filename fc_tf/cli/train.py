@@ -11,7 +11,9 @@ from fc_tf.metrics.scores import remarks
 from fc_tf.training import train as experiment
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
-from fc_tf.utils.settings import Settings
+from fc_tf.utils.settings import Settings, setting
+
+Result = dict[str, Any]
 
 RUN_GROUPS = GROUPS
 _MEASURES = {
@@ -26,7 +28,9 @@ _MEASURES = {
 
 @dataclass(frozen=True)
 class Options:
-    pass
+    compare_with_agg: bool = setting(
+        False, "then train AGG on the same seed and images, in agg/ of the run's folder"
+    )
 
 
 def idle(options: Options, settings: Settings) -> Reasons:
@@ -39,26 +43,48 @@ def has_begun(options: Options, settings: Settings) -> bool:
 
 def run(options: Options, settings: Settings) -> None:
     config = make_config(settings)
-    if result := experiment.train(config):
-        say(summary(result, experiment.run_folder(config)))
+    result, folder = experiment.train(config), experiment.run_folder(config)
+    baseline = None
+    if options.compare_with_agg and config.method != "agg":
+        as_agg = {"method": "agg", "export": False, "run_dir": str(folder.path / "agg")}
+        baseline = experiment.train(make_config(settings, **as_agg))
+    if result:
+        say(summary(result, folder, baseline))
 
 
-def summary(result: dict[str, Any], folder: RunFolder) -> str:
+def summary(result: Result, folder: RunFolder, baseline: Result | None = None) -> str:
     rows = [("Run", f"{result['method']}, seed {result['seed']}, {result['steps']} steps")]
     rows += _source_rows(result)
     for name, scores in result["targets"].items():
-        shown = [f"{label} {scores[key]:.1%}" for key, label in _MEASURES.items() if key in scores]
-        rows.append((f"Target {name}", ", ".join(shown) or "new classes, and no --probes"))
+        rows.append((f"Target {name}", _measures(scores)))
         rows += remarks(scores)
+        if baseline:
+            rows += _baseline_rows(scores, baseline["targets"][name])
     rows.append(("Results", str(folder.result)))
     if folder.export.exists():
         rows.append(("SavedModel", str(folder.export)))
-    rows.append(("Curves", f"tensorboard --logdir {shlex.quote(str(folder.tensorboard))}"))
+    curves = folder.path if baseline else folder.tensorboard
+    rows.append(("Curves", f"tensorboard --logdir {shlex.quote(str(curves))}"))
+    if result["method"] == "feature_critic":
+        rows.append(("  the critic", "see loss/auxiliary and gradient/auxiliary_to_supervised"))
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
 
 
-def _source_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
+def _measures(scores: Result) -> str:
+    shown = [f"{label} {scores[key]:.1%}" for key, label in _MEASURES.items() if key in scores]
+    return ", ".join(shown) or "new classes, and no --probes"
+
+
+def _baseline_rows(scores: Result, baseline: Result) -> list[tuple[str, str]]:
+    rows = [("  AGG, same seed", _measures(baseline))]
+    if measure := next((key for key in _MEASURES if key in scores), None):
+        points = 100 * (scores[measure] - baseline[measure])
+        rows.append(("  over AGG", f"{points:+.1f} points of {_MEASURES[measure]}, on one seed"))
+    return rows
+
+
+def _source_rows(result: Result) -> list[tuple[str, str]]:
     rows = []
     if "validation_accuracy" in result:
         rows.append(("Sources", f"validation accuracy {result['validation_accuracy']:.1%}"))

@@ -8,30 +8,47 @@ from fc_tf.backbones.catalog import find_backbone
 from fc_tf.methods.config import RunConfig
 from fc_tf.methods.entry import LogUniform, MethodEntry, OneOf
 from fc_tf.utils.errors import UserError, unknown
-from fc_tf.utils.settings import setting
+from fc_tf.utils.settings import Settings, setting
 
 _MAX_CRITIC_WEIGHTS = 100_000_000
 
 
 @dataclass(frozen=True)
 class FeatureCriticSettings:
-    critic: str = setting("mlp", "set embedding or covariance", choices=("mlp", "flatten"))
+    critic: str = setting(
+        "norm",
+        "mlp and flatten are the paper's, and bring its defaults",
+        choices=("norm", "mlp", "flatten"),
+    )
     critic_width: int = setting(100, "the critic's hidden units", minimum=1, maximum=8192)
-    critic_learning_rate: float = setting(1e-4, "the critic's step size; 0 leaves it as it starts")
+    critic_learning_rate: float = setting(1e-3, "the critic's step size; 0 leaves it as it starts")
     auxiliary_weight: float = setting(1.0, "weight of the critic's loss")
     meta_scale: float = setting(1.0, "scale of the meta-loss; Adam and AMSGrad all but undo it")
     meta_gradient: str = setting(
-        "exact", "first_order leaves out the virtual step", choices=("exact", "first_order")
+        "first_order", "first_order leaves out the virtual step", choices=("exact", "first_order")
     )
     virtual_step: str = setting(
         "scheduled", "fixed keeps it at `learning_rate`", choices=("scheduled", "fixed")
     )
-    meta_every: int = setting(1, "update the critic every this many steps", minimum=1)
+    meta_every: int = setting(10, "update the critic every this many steps", minimum=1)
     pretrain_share: float = setting(0.0, "share of the steps, at the start, of AGG", maximum=1)
     warmup_share: float = setting(0.0, "share of the steps that train the critic alone", maximum=1)
     finetune_share: float = setting(
         0.0, "share of the steps, at the end, on all sources with the critic fixed", maximum=1
     )
+
+
+def _papers_defaults(settings: Settings) -> Settings:
+    """The paper's critics train as in the paper. They do not scale themselves to the backbone."""
+    if settings.get("critic") not in ("mlp", "flatten"):
+        return {}
+    return {
+        "meta_gradient": "exact",
+        "meta_every": 1,
+        "critic_learning_rate": 1e-4,
+        # The authors' weight for photographs. At 1, a new critic outweighs the supervised loss.
+        "auxiliary_weight": 0.01 if find_backbone(settings["backbone"]).pretrained else 1.0,
+    }
 
 
 def _check_feature_critic(config: RunConfig) -> None:
@@ -174,6 +191,7 @@ METHODS = {
             "auxiliary_weight": LogUniform(0.01, 100),
             "critic_learning_rate": LogUniform(1e-5, 1e-3),
         },
+        defaults_given=_papers_defaults,
         min_sources=2,
         meta_test=True,
         trains_extractor=True,

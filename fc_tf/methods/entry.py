@@ -66,6 +66,7 @@ class MethodEntry:
             the pixels.
         single_device: Why it cannot run on several replicas, if it cannot.
         check: Raises `UserError` for any other settings that it cannot serve.
+        defaults_given: From the run's other settings, defaults that depend on them.
     """
 
     implementation: str
@@ -82,3 +83,4 @@ class MethodEntry:
     fixed_features: bool = False
     single_device: str = ""
     check: Callable[[RunConfig], None] = lambda config: None
+    defaults_given: Callable[[Settings], Settings] = lambda settings: {}

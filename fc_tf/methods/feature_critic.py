@@ -2,6 +2,9 @@
 
 A critic with weights omega scores the features. Its score is an auxiliary loss for the extractor,
 and it learns to make a step with that loss better, on held-out domains, than a step without.
+
+The default critic departs from the paper's in that no change of scale can satisfy it: it measures
+features in units of the logits, and its meta-loss standardises the logits.
 """
 
 import statistics
@@ -15,11 +18,12 @@ from fc_tf.methods.agg import Agg
 from fc_tf.methods.base import Group, Method, Phase, Record, Update, add, descend, dot, scaled
 from fc_tf.methods.context import Context
 from fc_tf.methods.critics import CRITICS
-from fc_tf.methods.losses import cross_entropy
+from fc_tf.methods.losses import class_mean, cross_entropy
 from fc_tf.methods.network import Weights, read
 
 _RATIO = "gradient/auxiliary_to_supervised"
 _VANISHED = 1e-3
+_LOGIT_DEVIATION = 2.0
 
 
 class FeatureCritic(Method):
@@ -65,14 +69,10 @@ class FeatureCritic(Method):
         critic_grad = context.chain(outer, auxiliary_grad, direction, omega)
         critic_grad = scaled(critic_grad, -alpha * self.settings.meta_scale)
 
-        norm = tf.linalg.global_norm
         return Update(
             {"extractor": total_grad, "heads": head_grad, "critic": critic_grad},
-            metrics={
-                **self.metrics(supervised, auxiliary, train),
-                "loss/meta": meta_loss,
-                _RATIO: tf.math.divide_no_nan(norm(auxiliary_grad), norm(supervised_grad)),
-            },
+            metrics=self.metrics(supervised, auxiliary, train)
+            | _meta_metrics(meta_loss, supervised_grad, auxiliary_grad),
         )
 
     def first_order_step(self, batches: Batches, context: Context) -> Update:
@@ -86,17 +86,22 @@ class FeatureCritic(Method):
         direction = context.gradient(meta, test_loss, theta)
         with tf.GradientTape(watch_accessed_variables=False) as outer:
             outer.watch(omega)
-            with tf.GradientTape() as inner:
+            with tf.GradientTape(persistent=True) as inner:
                 inner.watch([theta, phi])
                 supervised, auxiliary = self.losses(theta, phi, omega, train, context)
                 total = supervised + auxiliary
-            # The supervised part does not depend on omega, so one backward pass serves both.
-            total_grad, head_grad = context.gradient(inner, total, [theta, phi])
-        critic_grad = context.chain(outer, total_grad, direction, omega)
+            auxiliary_grad = context.gradient(inner, auxiliary, theta)
+        # A sum of two gradients would be fused with weight decay's, in an order that varies.
+        total_grad, head_grad = context.gradient(inner, total, [theta, phi])
+        supervised_grad = add(total_grad, scaled(auxiliary_grad, -1))
+
+        meta_loss = -alpha * dot(direction, auxiliary_grad)
+        critic_grad = context.chain(outer, auxiliary_grad, direction, omega)
         critic_grad = scaled(critic_grad, -alpha * self.settings.meta_scale)
         return Update(
             {"extractor": total_grad, "heads": head_grad, "critic": critic_grad},
-            metrics=self.metrics(supervised, auxiliary, train),
+            metrics=self.metrics(supervised, auxiliary, train)
+            | _meta_metrics(meta_loss, supervised_grad, auxiliary_grad),
         )
 
     def fixed_critic_step(self, batches: Batches, context: Context) -> Update:
@@ -120,15 +125,22 @@ class FeatureCritic(Method):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The two terms of Eq. 2, each summed over the domains."""
         features = self.features(theta, batch.inputs, context)
+        supervised = self.network.losses(phi, features, batch)
+        if self.critic.is_scale_free:
+            # Otherwise the extractor would shrink its features, and the head grow to make up.
+            features *= tf.stop_gradient(self.network.head_norms(phi, batch.domains))
         auxiliary = self.settings.auxiliary_weight * self.critic(omega, features, context.mean)
-        return tf.reduce_sum(self.network.losses(phi, features, batch)), tf.reduce_sum(auxiliary)
+        return tf.reduce_sum(supervised), tf.reduce_sum(auxiliary)
 
     def test_losses(
         self, theta: Weights, phi: Weights, batch: Batch, context: Context
     ) -> tf.Tensor:
         """Eq. 4: cross-entropy on each held-out domain, whatever loss the extractor trains with."""
         features = self.features(theta, batch.inputs, context)
-        return self.network.losses(phi, features, batch, cross_entropy)
+        logits = self.network.logits(phi, features, batch.domains)
+        if self.critic.is_scale_free:
+            logits = _standardised(logits, self.network.real_classes(batch.domains), context)
+        return tf.reduce_mean(cross_entropy(logits, batch.labels), axis=1)
 
     def metrics(
         self, supervised: tf.Tensor, auxiliary: tf.Tensor, batch: Batch
@@ -167,3 +179,20 @@ class FeatureCritic(Method):
         if switched_off or is_low(_RATIO, _VANISHED):
             return ["the critic's gradient has vanished, so training ended as AGG's would"]
         return []
+
+
+def _standardised(logits: tf.Tensor, real: tf.Tensor, context: Context) -> tf.Tensor:
+    """Each domain's logits at one fixed deviation.
+
+    Cross-entropy otherwise rewards longer logits, and so teaches a critic to undo its own penalty.
+    """
+    centred = logits - class_mean(logits, real)[..., None]
+    variance = context.mean(tf.reduce_mean(class_mean(tf.square(centred), real), axis=1))
+    return _LOGIT_DEVIATION * centred * tf.math.rsqrt(variance + 1e-12)[:, None, None]
+
+
+def _meta_metrics(
+    meta_loss: tf.Tensor, supervised_grad: Weights, auxiliary_grad: Weights
+) -> dict[str, tf.Tensor]:
+    norms = map(tf.linalg.global_norm, (auxiliary_grad, supervised_grad))
+    return {"loss/meta": meta_loss, _RATIO: tf.math.divide_no_nan(*norms)}

@@ -27,7 +27,7 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor | None =
 def label_smoothing(
     logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor, smoothing: float = 0.1
 ) -> tf.Tensor:
-    uniform = -_class_mean(tf.nn.log_softmax(logits), real)
+    uniform = -class_mean(tf.nn.log_softmax(logits), real)
     return (1 - smoothing) * cross_entropy(logits, labels) + smoothing * uniform
 
 
@@ -47,7 +47,7 @@ def taylor(
     logits: tf.Tensor, labels: tf.Tensor, real: tf.Tensor, coefficients: Sequence[float] | tf.Tensor
 ) -> tf.Tensor:
     per_class = taylor_polynomial(tf.nn.softmax(logits), _one_hot(labels, logits), coefficients)
-    return _class_mean(per_class, real)
+    return class_mean(per_class, real)
 
 
 def taylor_polynomial(
@@ -180,6 +180,6 @@ def _one_hot(labels: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.one_hot(labels, like.shape[-1], dtype=like.dtype)
 
 
-def _class_mean(values: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+def class_mean(values: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
     weights = tf.cast(real, values.dtype)
     return tf.reduce_sum(values * weights, axis=-1) / tf.reduce_sum(weights, axis=-1)

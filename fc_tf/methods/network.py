@@ -9,7 +9,7 @@ import tensorflow as tf
 from fc_tf.backbones.base import Backbone, Predictor
 from fc_tf.data.stream import Batch
 from fc_tf.methods.compute_copy import compute_copy
-from fc_tf.methods.losses import Loss
+from fc_tf.methods.losses import Loss, class_mean
 
 Weights = list[tf.Tensor]
 Hook = Callable[[int, tf.Tensor], tf.Tensor]
@@ -104,6 +104,13 @@ class Network:
             return tf.reshape(flat, [*features.shape[:2], self.classes])
         logits = features @ pick(kernel, domains) + pick(bias, domains)[:, None]
         return tf.where(self.real_classes(domains), logits, tf.cast(_NEVER, logits.dtype))
+
+    def head_norms(self, phi: Weights, domains: tf.Tensor) -> tf.Tensor:
+        """[domains or 1, 1, 1]: the root mean square length of each head's class vectors."""
+        squares = tf.reduce_sum(tf.square(phi[0]), axis=1, keepdims=True)
+        if len(self.head_classes) > 1:
+            squares = pick(squares, domains)
+        return tf.sqrt(class_mean(squares, self.real_classes(domains)))[..., None]
 
     def real_classes(self, domains: tf.Tensor) -> tf.Tensor:
         """[domains or 1, 1, classes]: which classes are no padding."""

@@ -91,6 +91,7 @@ def make_config(settings: Settings | AnyPath | None = None, /, **more: object) -
     chosen["target"] = () if target == ("none",) else tuple(dict.fromkeys(target))
     entry = find_method(method)
     layered = {**find_backbone(backbone).defaults, **entry.defaults, **chosen}
+    layered = {**entry.defaults_given(layered), **layered}
     if entry.fixed_features:
         layered["frozen_stages"] = (
             find_backbone(backbone).stages * find_backbone(backbone).pretrained

@@ -79,7 +79,7 @@ def test_mistakes_and_help_do_not_wait_for_tensorflow(tmp_path):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
 
 
-def test_the_bare_command_is_the_papers_preset_and_later_flags_win():
+def test_the_bare_command_is_the_default_preset_and_later_flags_win():
     assert configured() == configured("--flagfile=flags/rotated_mnist.cfg")
     assert configured("--steps=1", "--flagfile", "rotated_mnist", "--seed", "4").steps == 5000
     assert configured("--flagfile=rotated_mnist", "--steps=1").steps == 1
@@ -104,6 +104,20 @@ def test_a_flag_file_may_be_saved_and_typed_loosely(tmp_path):
         '\ufeff# note\r\n\r\n --steps = 7 \r\n--seed 3  # why\r\n--target="M0, M15"'.encode()
     )
     assert configured(f"--flagfile={path}") == make_config(steps=7, seed=3, target="M0,M15")
+
+
+def test_make_run_ends_beside_agg_with_a_live_critic(tmp_path, capsys):
+    (recipe,) = [line for line in (ROOT / "Makefile").read_text().splitlines() if "main.py" in line]
+    short = ["--steps=200", "--probes=none", "--noexport", f"--run_dir={tmp_path / 'run'}"]
+    assert execute([*recipe.split()[2:-1], *short]) == 0
+    printed = capsys.readouterr()
+    run, agg = RunFolder(tmp_path / "run"), RunFolder(tmp_path / "run" / "agg")
+    ours, theirs = (folder.read_result()["targets"]["M0"]["accuracy"] for folder in (run, agg))
+    assert agg.read_result()["method"] == "agg" and "warning" not in printed.err
+    assert f"accuracy {theirs:.1%}" in printed.out
+    assert f"{100 * (ours - theirs):+.1f} points" in printed.out
+    assert f"tensorboard --logdir {run.path}\n" in printed.out
+    assert run.read_metrics()[-1]["gradient/auxiliary_to_supervised"] > 0.01
 
 
 def test_a_run_fills_its_folder_and_is_not_run_or_overwritten_again(tmp_path, capsys):

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 import toy
 
+from fc_tf import make_config
 from fc_tf.methods.base import descend
 from fc_tf.methods.critics import CRITICS
 from fc_tf.methods.network import read
@@ -19,17 +20,33 @@ def meta_loss(engine, omega, linearised=False):
     train, test = (engine._enter(drawn[name], context) for name in ("train", "test"))
     (theta, phi), alpha = method.network.weights(), engine.config.learning_rate
 
-    def cross_entropy(weights, batch):
-        logits = method.network.logits(
-            phi, method.features(weights, batch.inputs, context), batch.domains
-        )
-        picked = tf.gather(logits, batch.labels, batch_dims=2)
-        return tf.reduce_mean(tf.reduce_logsumexp(logits, axis=2) - picked, axis=1)
+    is_default = method.settings.critic == "norm"
+
+    def heads(batch):
+        """Each domain's kernel and bias, without their padding."""
+        names = method.network.head_classes
+        chosen = [domain % len(names) for domain in batch.domains.numpy()]
+        return [[part[head, ..., : len(names[head])] for part in phi] for head in chosen]
+
+    def cross_entropy(weights, batch, standardised=is_default):
+        features, losses = method.features(weights, batch.inputs, context), []
+        for rows, labels, (kernel, bias) in zip(features, batch.labels, heads(batch), strict=True):
+            logits = rows @ kernel + bias
+            if standardised:
+                logits -= tf.reduce_mean(logits, axis=1, keepdims=True)
+                logits *= 2 / tf.math.reduce_std(logits)
+            picked = tf.gather(logits, labels, batch_dims=1)
+            losses.append(tf.reduce_mean(tf.reduce_logsumexp(logits, axis=1) - picked))
+        return tf.stack(losses)
 
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(theta)
-        supervised, held_out = cross_entropy(theta, train), cross_entropy(theta, test)
-        scores = method.critic(omega, method.features(theta, train.inputs, context), lambda x: x)
+        supervised, held_out = cross_entropy(theta, train, False), cross_entropy(theta, test)
+        features = method.features(theta, train.inputs, context)
+        if is_default:
+            norms = [np.linalg.norm(kernel) / len(bias) ** 0.5 for kernel, bias in heads(train)]
+            features *= np.array(norms, features.dtype.name)[:, None, None]
+        scores = method.critic(omega, features, lambda x: x)
         auxiliary = method.settings.auxiliary_weight * scores
     auxiliary_grad = tape.gradient(auxiliary, theta)
     if linearised:
@@ -41,15 +58,20 @@ def meta_loss(engine, omega, linearised=False):
 
 @pytest.mark.parametrize(
     ("critic", "shared", "linearised"),
-    [("mlp", True, False), ("flatten", True, False), ("mlp", False, False), ("mlp", True, True)],
+    [
+        *[("norm", True, False), ("norm", False, False), ("norm", False, True)],
+        *[("mlp", True, False), ("mlp", False, False), ("mlp", True, True)],
+        ("flatten", True, False),
+    ],
 )
 def test_meta_gradient_matches_finite_differences(critic, shared, linearised):
     with toy.float64() as machine:
         engine = toy.engine(shared, machine, critic=critic, meta_test_domains=2, **BOLD)
-        method = engine.method
+        method, rng = engine.method, np.random.default_rng(0)
+        for variable in method.groups["critic"].variables:  # Off its start, where a layer is zero.
+            variable.assign_add(rng.normal(0, 0.01, variable.shape))
         update = toy.propose(engine, method.first_order_step if linearised else method.step)
         omega = read(method.groups["critic"].variables)
-        rng = np.random.default_rng(0)
         for _ in range(3):
             direction = [rng.normal(size=weight.shape) for weight in omega]
             ahead, behind = (
@@ -62,8 +84,9 @@ def test_meta_gradient_matches_finite_differences(critic, shared, linearised):
             assert found == pytest.approx(slope, rel=1e-5)
 
 
-def test_step_equals_the_nested_tape_reference():
-    engine = toy.engine(**BOLD)
+@pytest.mark.parametrize("critic", ["norm", "mlp"])
+def test_step_equals_the_nested_tape_reference(critic):
+    engine = toy.engine(critic=critic, **BOLD)
     omega = read(engine.method.groups["critic"].variables)
     with tf.GradientTape() as tape:
         tape.watch(omega)
@@ -90,8 +113,8 @@ def test_every_kind_of_step_gives_the_extractor_the_gradient_of_eq_2():
     np.testing.assert_allclose(silent, supervised, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", CRITICS)
-def test_critics_follow_their_equations_in_any_row_order(name):
+@pytest.mark.parametrize("name", ["mlp", "flatten"])
+def test_the_papers_critics_follow_their_equations_in_any_row_order(name):
     critic, rng = CRITICS[name](6, 16), np.random.default_rng(0)
     omega = read(critic.mlp.variables)
     features = rng.normal(size=(2, 9, 6)).astype(np.float32)
@@ -101,6 +124,58 @@ def test_critics_follow_their_equations_in_any_row_order(name):
     for order in (np.arange(9), rng.permutation(9)):
         scores = critic(omega, tf.constant(features[:, order]), lambda x: x)
         np.testing.assert_allclose(scores, expected, rtol=1e-5)
+
+
+def test_no_weights_or_features_switch_the_default_critic_off():
+    critic, rng = CRITICS["norm"](6, 16), np.random.default_rng(0)
+    features = rng.normal(size=(50, 9, 6)).astype(np.float32)
+    mean_squares = np.square(features).mean(axis=(1, 2))
+
+    def gains(omega, order=slice(None)):
+        return critic(omega, tf.constant(features[:, order]), lambda x: x).numpy() / mean_squares
+
+    start = read(critic.mlp.variables)
+    np.testing.assert_allclose(gains(start), 4, rtol=1e-5)
+    wild = [tf.constant(rng.normal(0, 10, weight.shape), tf.float32) for weight in start]
+    np.testing.assert_allclose(gains(wild, rng.permutation(9)), gains(wild), rtol=1e-5)
+    np.testing.assert_allclose(gains([*wild[:-1], wild[-1] - 1e6]), 1, rtol=1e-5)
+
+
+def test_the_default_critic_does_not_depend_on_the_scale_of_the_features():
+    engine = toy.engine()
+    before = toy.propose(engine).metrics
+    network = engine.method.network
+    for variable in network.extractor_variables[-2:]:
+        variable.assign(variable * 64)
+    network.heads.kernel.assign(network.heads.kernel / 64)
+    after = toy.propose(engine).metrics
+    for tag in ("loss/supervised", "loss/auxiliary"):
+        assert float(after[tag]) == pytest.approx(float(before[tag]), rel=1e-5)
+
+
+@pytest.mark.parametrize(("critic", "rate"), [("norm", 0), ("norm", 0.01), ("mlp", 0)])
+def test_a_learning_rate_of_zero_freezes_the_critic(critic, rate):
+    engine = toy.engine(critic=critic, critic_learning_rate=rate)
+    omega = engine.method.groups["critic"].variables
+    before = toy.flat(read(omega))
+    engine.apply_step(engine.method.step, next(toy.batches(engine)), tf.constant(0, tf.int64))
+    assert np.array_equal(toy.flat(read(omega)), before) == (rate == 0)
+
+
+def test_the_papers_critics_keep_the_papers_settings():
+    def settings(*preset, **more):
+        flat = make_config(*preset, **more).flat()
+        names = "critic", "meta_gradient", "meta_every", "critic_learning_rate", "auxiliary_weight"
+        return tuple(flat[name] for name in names)
+
+    assert settings("rotated_mnist_paper") == settings(critic="mlp") == ("mlp", "exact", 1, 1e-4, 1)
+    assert settings(critic="mlp", backbone="resnet18") == ("mlp", "exact", 1, 1e-4, 0.01)
+    assert settings("pacs") == ("mlp", "exact", 1, 1e-3, 0.01)
+    assert settings("decathlon") == ("mlp", "exact", 1, 1e-4, 100)
+    assert settings("fast", critic="flatten") == ("flatten", "first_order", 10, 1e-4, 1)
+    assert settings(defaults="0.2.0") == settings(critic="mlp")
+    assert settings("pacs_cpu", defaults="0.2.0") == settings("pacs")
+    assert settings("mini_decathlon", defaults="0.2.0") == settings(critic="mlp")
 
 
 def test_the_authors_phases_start_as_agg_and_each_trains_its_own_groups():
@@ -116,13 +191,15 @@ def test_the_authors_phases_start_as_agg_and_each_trains_its_own_groups():
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_half_precision_meta_gradient_is_close_to_float32(policy):
-    """The heads are shrunk until the meta-test gradient is below float16's smallest number."""
+@pytest.mark.parametrize(("critic", "shrink"), [("norm", 1), ("mlp", 1e-5)])
+def test_half_precision_meta_gradient_is_close_to_float32(policy, critic, shrink):
+    """The paper's heads are shrunk until the meta-test gradient is below float16's smallest number."""
 
     def meta_gradient(policy):
-        engine = toy.engine(machine=Machine(tf.distribute.get_strategy(), policy, gpu=True))
+        machine = Machine(tf.distribute.get_strategy(), policy, gpu=True)
+        engine = toy.engine(machine=machine, critic=critic)
         kernel = engine.method.network.heads.kernel
-        kernel.assign(1e-5 * kernel.numpy())
+        kernel.assign(shrink * kernel.numpy())
         return toy.flat(toy.propose(engine).gradients["critic"]).astype(np.float64)
 
     full, half = meta_gradient("float32"), meta_gradient(policy)

@@ -77,7 +77,7 @@ def test_every_flag_is_still_taken(answers):
 
 
 def test_the_bare_command_keeps_its_defaults_and_its_folder(answers):
-    bare = fc_tf.make_config()
+    bare = fc_tf.make_config(critic="mlp")
     typed = dict(flag[2:].split("=") for flag in answers["flags"]["train"])
     assert fc_tf.make_config(typed, target="M0") == bare
     assert execute(["--steps=0", "--probes=none", "--noexport"]) == 0

@@ -18,7 +18,7 @@ from fc_tf.training.run_folder import RunFolder
 TESTS = Path(__file__).parent.parent
 ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS.parent), str(TESTS)])}
 WORKER = [sys.executable, replica_worker.__file__]
-CRITIC_VARIANTS = ["feature_critic+critic=flatten", "feature_critic+meta_gradient=first_order"]
+CRITIC_VARIANTS = [f"feature_critic+{flag}" for flag in ("critic=flatten", "meta_gradient=exact")]
 
 
 def assert_same(path, tmp_path, methods):
