@@ -49,10 +49,6 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     (2,)
     """
 
-    bands: Sequence[int] = ()
-    frame = 0
-    """A pickled estimator that lacks a parameter has its default."""
-
     def __init__(
         self,
         model: Any = AUTO,
