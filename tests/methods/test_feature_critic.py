@@ -193,7 +193,7 @@ def test_the_authors_phases_start_as_agg_and_each_trains_its_own_groups():
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 @pytest.mark.parametrize(("critic", "shrink"), [("norm", 1), ("mlp", 1e-5)])
 def test_half_precision_meta_gradient_is_close_to_float32(policy, critic, shrink):
-    """The paper's heads are shrunk until the meta-test gradient is below float16's smallest number."""
+    """Shrunken heads put the meta-test gradient below float16's smallest number."""
 
     def meta_gradient(policy):
         machine = Machine(tf.distribute.get_strategy(), policy, gpu=True)
