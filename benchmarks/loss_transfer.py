@@ -41,6 +41,8 @@ FORMAT = 1
 SEEDS, BATCH, CACHED_STAGES = 3, 64, 3
 RATES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0], np.float32)
 LEARNED = "learned_on_sources"
+BACKBONE = {"backbone": "resnet18", "weights": "hf:timm/resnet18.a1_in1k", "split_by": "image"}
+"""As results/transfer.json was measured."""
 
 Array = NDArray[Any]
 Examples = tuple[Array, Array]
@@ -144,9 +146,7 @@ Trial = tuple[str, str, Array, Array]
 
 
 def pacs(arguments: argparse.Namespace) -> Iterator[Trial]:
-    config = make_config(
-        dataset="pacs", data_dir=arguments.pacs, backbone="resnet18", image_size=112
-    )
+    config = make_config(BACKBONE, dataset="pacs", data_dir=arguments.pacs, image_size=112)
     domains, features_of = load(config, arguments.limit)
     fitter = _fitter(len(domains[0].classes), arguments.steps)
     fits = {name: fitter(make_loss(name)) for name in NAMED_LOSSES}
@@ -162,9 +162,7 @@ def pacs(arguments: argparse.Namespace) -> Iterator[Trial]:
 
 def omniglot(arguments: argparse.Namespace) -> Iterator[Trial]:
     folder = Path(arguments.omniglot).absolute()
-    config = make_config(
-        data_dir=folder.parent, sources=[folder.name], backbone="resnet18", image_size=72
-    )
+    config = make_config(BACKBONE, data_dir=folder.parent, sources=[folder.name], image_size=72)
     (domain,), features_of = load(config, arguments.limit)
     assert domain.val
     tuning, held_out = hold_out(domain.train, 0.2, seed=0)
