@@ -168,7 +168,7 @@ def main() -> None:
     measured["collages"].append(measure(collages(photos, 50_000)))
     results = {name: summary(own) for name, own in measured.items()}
     protocol = (
-        "one run; 95% Wilson intervals; thresholds were set on other copies planted in these sets"
+        "one run; 95% Wilson intervals; thresholds were set on these sets, after an earlier run"
     )
     content = {"format": FORMAT, "protocol": protocol, **results, "sets under 80%": wrong}
     write_json(options.out, content)
