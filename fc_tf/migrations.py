@@ -31,6 +31,7 @@ from fc_tf.data.readers.domain import Domain
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import for_tensorflow
 from fc_tf.utils.isolation import load_tensorflow, seeded
+from fc_tf.utils.text import without_paths
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,6 @@ def stored_preprocess(content: Mapping[str, Any]) -> Preprocess:
 _RAN_IN_FLOAT32 = "", "lenet", "resnet18", "resnet50", "alexnet", "dinov2_small"
 """Format 1 stored no engine, and chose this one for these backbones."""
 _ADAPTED_RANGE = re.compile(r'<p class="headline">Expect .*?</p>|<tr><th>Expected on .*?</tr>')
-_ABSOLUTE_FOLDER = re.compile(r"(?<![\w.:/>-])/(?:[^\s/]+/)+")
 
 
 def model_card(folder: Path, card: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
@@ -119,16 +119,14 @@ def model_reports(report: Mapping[str, Any], page: str) -> tuple[dict[str, Any],
     folders = [os.path.dirname(path) for path in paths if os.path.isabs(path)]
     root = os.path.commonpath(folders) if folders else "/"
 
-    def without_paths(value: Any) -> Any:
+    def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: without_paths(one) for key, one in value.items()}
+            return {key: cleaned(one) for key, one in value.items()}
         if isinstance(value, list):
-            return list(map(without_paths, value))
-        if value in paths and os.path.isabs(value):
-            return os.path.relpath(value, root)
-        return _ABSOLUTE_FOLDER.sub("", value) if isinstance(value, str) else value
+            return list(map(cleaned, value))
+        return without_paths(value, [root]) if isinstance(value, str) else value
 
-    return without_paths(dict(report)), "", page
+    return cleaned(dict(report)), "", page
 
 
 def unpickle(packed: bytes, cache_root: str, engine: str) -> Any:

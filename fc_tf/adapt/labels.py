@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fc_tf.data.classes import name_key
+from fc_tf.data.config import ReadingConfig
 from fc_tf.data.dataset import read
 from fc_tf.data.images.decoder import ImageInput
 from fc_tf.data.readers.arrays import list_images, list_names
@@ -21,6 +22,7 @@ from fc_tf.model.storage import is_model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import local_path, reading_json
 from fc_tf.utils.outputs import TO_LABEL
+from fc_tf.utils.settings import declared
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +98,13 @@ def _files(images: Sequence[ImageInput]) -> list[str]:
 
 def _from_path(path: Path, source: Source) -> list[Given]:
     if path.is_dir():
-        dataset = read(images=path)
+        try:
+            dataset = read(images=path)
+        except UserError as error:
+            if error.param not in declared(ReadingConfig):
+                raise
+            wanted = "make it <class>/<image>, or give a CSV of path,label"
+            raise UserError(f"`labelled={path}` can be read in several ways; {wanted}") from None
         for warning in dataset.warnings:
             log.warning("%s", warning)
         return [Given(Path(str(row.image)), row.label, str(row.image)) for row in dataset]

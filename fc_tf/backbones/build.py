@@ -100,12 +100,12 @@ class BackboneSettings:
         return backbone
 
 
-@seeded()
 def _family(checkpoint: Checkpoint) -> str:
     """timm names a network's several trainings by a tag after a dot, and prepares pixels alike."""
     return checkpoint.repository.partition(".")[0]
 
 
+@seeded()
 def new_backbone(architecture: Architecture, size: int, channels: int, blank: bool) -> "Backbone":
     """A catalogued network with random weights or, to save time, `blank` ones to be filled."""
     builder = pkgutil.resolve_name(f"{__package__}.{_BUILDERS[architecture.kind]}")

@@ -34,7 +34,7 @@ def locate_weights(backbone: str, weights: str) -> Path | None:
     entry = find_backbone(backbone)
     is_own = own.is_keras_file(backbone)
     if weights and (is_own or (weights != "random" and not entry.pretrained)):
-        raise UserError(f"{backbone} takes no `weights` file; name its network with `backbone`")
+        raise UserError(f"{backbone} takes no `weights`; leave that out")
     if weights == "random" or is_own or not entry.pretrained:
         return None
     if weights.startswith(hub.PREFIX):

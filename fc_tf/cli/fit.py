@@ -5,7 +5,7 @@ import os
 import shlex
 from dataclasses import dataclass
 
-from fc_tf.cli.options import in_columns, name_engine
+from fc_tf.cli.options import name_engine
 from fc_tf.cli.terminal import say
 from fc_tf.fitting.fit import fit_partition
 from fc_tf.fitting.settings import FitSettings
@@ -13,6 +13,7 @@ from fc_tf.model import storage
 from fc_tf.model.load import AUTO
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.settings import Settings, setting
+from fc_tf.utils.text import table
 
 log = logging.getLogger(__name__)
 
@@ -41,5 +42,5 @@ def run(options: Options, settings: Settings) -> None:
 
     page = os.path.join(options.out, "report.html")
     review = f"{out.path}{storage.REVIEW}".removeprefix(os.getcwd() + os.sep)
-    say(in_columns([*summary(report), ("Report", page), ("  with pictures", review)]))
+    say(table([*summary(report), ("Report", page), ("  with pictures", review)]))
     say(f"Next: fc-tf predict --model={shlex.quote(options.out)} --images=FOLDER")

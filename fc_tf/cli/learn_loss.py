@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path
 
 from fc_tf.cli.flags import Reasons
-from fc_tf.cli.options import in_columns
 from fc_tf.cli.terminal import say
 from fc_tf.data.config import DataConfig
 from fc_tf.fitting.learn_loss import FeatureSearch, learn_loss, search_has_begun
@@ -14,6 +13,7 @@ from fc_tf.methods.config import MachineConfig, ModelConfig
 from fc_tf.methods.itl import FOR_SMALL_MODELS, SearchConfig
 from fc_tf.methods.loss_file import read_loss
 from fc_tf.utils.settings import Settings, declared
+from fc_tf.utils.text import table
 
 RUN_GROUPS = (DataConfig, ModelConfig)
 _USED = declared(DataConfig, MachineConfig).keys() - {"augment", "crop_padding", "steps_per_call"}
@@ -60,7 +60,7 @@ def _print_for_fit(options: Options, path: Path) -> None:
         rows.append(("Weights", ", ".join(f"{name} {own:.2f}" for name, own in weights.items())))
     budget = [f"--budget={options.budget}"] if options.budget != Options.budget else []
     rows.append(("Fit with", shlex.join([f"--model={options.model}", *budget, f"--loss={path}"])))
-    say(in_columns(rows))
+    say(table(rows))
 
 
 def _all(options: Options, settings: Settings) -> Settings:

@@ -1,7 +1,6 @@
 """What the commands that take a model have in common."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,8 +38,3 @@ def require_some(readable: int, images: str) -> None:
 def name_engine(model: Model) -> None:
     engine = model.chosen_engine
     log.info("engine: %s, on %s", engine, tensorflow_device() if engine == FLOAT32 else "the CPU")
-
-
-def in_columns(rows: Sequence[tuple[str, str]]) -> str:
-    width = max(len(heading) for heading, _ in rows)
-    return "\n".join(f"{heading:<{width}}  {text}" for heading, text in rows)

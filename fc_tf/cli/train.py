@@ -12,6 +12,7 @@ from fc_tf.training import train as experiment
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.settings import Settings, setting
+from fc_tf.utils.text import table
 
 Result = dict[str, Any]
 
@@ -67,8 +68,7 @@ def summary(result: Result, folder: RunFolder, baseline: Result | None = None) -
     rows.append(("Curves", f"tensorboard --logdir {shlex.quote(str(curves))}"))
     if result["method"] == "feature_critic":
         rows.append(("  the critic", "see loss/auxiliary and gradient/auxiliary_to_supervised"))
-    width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+    return table(rows)
 
 
 def _measures(scores: Result) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from fc_tf.backbones.base import Backbone, in_series
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.data.benchmark import Benchmark, Source, Split
+from fc_tf.data.images.copies import find_copies
 from fc_tf.data.images.preprocess import Prepared, spread
 from fc_tf.data.splits import grouped_folds
 from fc_tf.model.encoder import Encoder
@@ -54,15 +55,19 @@ def distil(
     answers = teacher.predict(spread(paths, MAX_IMAGES)).dropna(subset="label")
     preprocess = replace(teacher.preprocess, size=backbone.image_size)
     outcomes = list(preprocess.prepare(answers["path"]))
-    pixels = np.array([one.pixels for one in outcomes if isinstance(one, Prepared)])
-    answers = answers[[isinstance(one, Prepared) for one in outcomes]]
+    prepared = [one for one in outcomes if isinstance(one, Prepared)]
+    answers = answers.loc[[isinstance(one, Prepared) for one in outcomes]]
     labels = np.array([teacher.classes.index(label) for label in answers["label"]], np.int32)
     if np.sum(np.bincount(labels) > 1) < 2:
         raise UserError("a student needs several images of two classes or more; add to `images`")
     if missing := sorted(set(teacher.classes) - set(answers["label"])):
         log.warning("no image shows %s, so the student will not know it", some(map(str, missing)))
 
-    is_held = grouped_folds(labels, None, _FOLDS)[0]
+    digests = np.array([one.digest for one in prepared], np.uint64)
+    copies = find_copies(digests, np.array([one.thumbnail for one in prepared]))
+    if not (folds := grouped_folds(labels, copies.groups, _FOLDS)):
+        raise UserError("each class's `images` are copies of one picture; add others")
+    pixels, is_held = np.array([one.pixels for one in prepared]), folds[0]
     encoder, head = _train(backbone, pixels[~is_held], labels[~is_held], teacher, steps)
     card = teacher.card.followed_by(f"distil: {counted(len(labels))}", scores={})
     student = Model(preprocess, (encoder,), head, card, engine=FLOAT32, cache=teacher.cache)

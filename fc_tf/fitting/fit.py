@@ -114,7 +114,9 @@ def fit_partition(partition: Partition, settings: FitSettings, base: Model | Non
         classes=sample.classes,
         domains=tuple(dict.fromkeys([*model.card.domains, *sample.training_domains()])),
     )
-    model = replace(model, head=model.require_head().scaled(validation.temperature), card=card)
+    head = model.require_head().scaled(validation.temperature)
+    # The head suits this engine's features, on whatever machine it is served.
+    model = replace(model, head=head, card=card, engine=model.chosen_engine)
     return with_report(model, partition, recipe, sample, validation)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -21,13 +20,12 @@ from fc_tf.fitting.validation import HeldOut, Validation, expected_accuracy
 from fc_tf.fitting.wrong_labels import likely_wrong_labels
 from fc_tf.metrics.scores import Predictions, Scores
 from fc_tf.model.model import Model
-from fc_tf.utils.text import counted, printable
+from fc_tf.utils.text import counted, printable, without_paths
 
 log = logging.getLogger(__name__)
 
 _HEADLINES = ("images", "accuracy", "interval", "balanced_accuracy", "majority_rate")
 _MAX_WRONG_LABELS = 100
-_ABSOLUTE_FOLDER = re.compile(r"""(?<![^\s'"`(=])/(?:[^\s/]+/)+""")
 
 
 def with_report(
@@ -53,7 +51,7 @@ def with_report(
     findings: dict[str, Any] = {
         "recipe": recipe.describe(sample),
         "engine": model.chosen_engine,
-        "layout": _relative(partition.dataset.layouts, folders),
+        "layout": without_paths(partition.dataset.layouts, folders),
         "images": len(sample),
         "sources": _sources(sample, by_source),
         "groups": _groups(sample),
@@ -63,7 +61,7 @@ def with_report(
         "across_sources": by_source and _held_out(by_source, leaks),
         "across_images": by_image and _held_out(by_image, leaks),
         "likely_wrong_labels": _wrong_labels(sample, doubted, folders) if doubted else [],
-        "warnings": [_relative(note, folders) for note in notes],
+        "warnings": [without_paths(note, folders) for note in notes],
     }
     if by_source and not _learned_its_features(recipe.frozen, sample):
         findings["expected_accuracy"] = _expected(findings)
@@ -123,7 +121,7 @@ def _headlines(findings: Mapping[str, Any]) -> dict[str, Any]:
 def _wrong_labels(sample: Sample, doubted: Predictions, folders: Sequence[str]) -> list[Scores]:
     return [
         {
-            "image": _relative(printable(sample.names[position]), folders),
+            "image": without_paths(printable(sample.names[position]), folders),
             "label": sample.classes[label],
             "looks_like": sample.classes[predicted],
         }
@@ -193,10 +191,3 @@ def _folders(dataset: Dataset) -> list[str]:
     paths = [one for one in dataset.images if isinstance(one, str | os.PathLike)]
     parents = {os.path.dirname(one) for one in paths if os.path.isabs(one)}
     return [*given, *([os.path.commonpath(parents)] if parents else [])]
-
-
-def _relative(text: str, folders: Sequence[str]) -> str:
-    """Paths in it start from one of `folders`; any other absolute path keeps only its name."""
-    for folder in (printable(one) for one in folders if one != os.sep):
-        text = text.replace(folder + os.sep, "").replace(folder, os.path.basename(folder))
-    return _ABSOLUTE_FOLDER.sub("", text)

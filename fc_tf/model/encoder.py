@@ -8,7 +8,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +18,7 @@ from fc_tf.backbones import own
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.entry import Architecture, Tensors, VitShape
 from fc_tf.backbones.weights import named_variables
+from fc_tf.utils.errors import UserError
 
 if TYPE_CHECKING:
     from fc_tf.backbones.base import Backbone
@@ -156,7 +157,10 @@ def _pretrained(settings: BackboneSettings, revision: str) -> Encoder:
         if not settings.weights:
             return settings.tensors()
         # Only building the network shows whether the user's file fits it.
-        return Weights.of_stages(*settings.build().stages).read()
+        tensors = Weights.of_stages(*settings.build().stages).read()
+        if replace(settings).revision != revision:  # A copy looks at the file again.
+            raise UserError(f"`weights={settings.weights}` has changed since; load the model again")
+        return tensors
 
     return _described(settings, settings.architecture, settings.entry.width, Weights(digest, read))
 

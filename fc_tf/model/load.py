@@ -16,6 +16,7 @@ from fc_tf.utils.cache import Cache, cache_root
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.files import local_path
 from fc_tf.utils.isolation import isolated_state
+from fc_tf.utils.outputs import is_run
 from fc_tf.utils.settings import build, setting
 
 AUTO = "auto"
@@ -51,7 +52,7 @@ class ModelSettings:
     @property
     def files(self) -> tuple[str, ...]:
         """Those that the model may be read from, which no output may replace."""
-        return tuple(name for name in (self.model, self.weights) if os.path.isfile(name))
+        return tuple(filter(os.path.isfile, map(os.path.expanduser, (self.model, self.weights))))
 
     @property
     def cache(self) -> Cache:
@@ -104,7 +105,7 @@ def name_of(model: Any, cache_dir: Any) -> str:
 def find_model(settings: ModelSettings) -> Model:
     """Unless it is a Keras file or of an earlier release, this neither downloads nor builds it."""
     name, path = settings.model, local_path(settings.model, "model")
-    if (path / "config.json").is_file():
+    if is_run(path):
         if not storage.is_model(path / "export"):
             raise UserError(f"{path} has no export; finish the run, or train it with `export=true`")
         return _stored(path / "export", settings)

@@ -61,7 +61,7 @@ class Model:
     review: str = ""
     """The page with the user's pictures and file names. No model folder or pickle holds it."""
     engine: str = engines.AUTO
-    """As it was asked for. It is saved with the model."""
+    """It is saved with the model."""
     cache: Cache = field(default_factory=lambda: Cache(cache_root()))
 
     @property

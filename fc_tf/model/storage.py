@@ -43,11 +43,8 @@ def save(model: Model, out: Output) -> None:
     """Writes the folder, and beside it the page that has the user's pictures."""
     with out.writing() as folder:
         write(model, folder)
-    review = Path(f"{out.path}{REVIEW}")
     if model.review:
-        write_text(review, model.review)
-    elif out.overwrite:  # It would be of the model that was replaced.
-        review.unlink(missing_ok=True)
+        write_text(Path(f"{out.path}{REVIEW}"), model.review)
 
 
 def write(model: Model, folder: Path, reports: bool = True, for_serving: bool = False) -> None:

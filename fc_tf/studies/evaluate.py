@@ -20,6 +20,7 @@ from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import local_path
+from fc_tf.utils.outputs import is_run
 from fc_tf.utils.progress import progress_bar
 from fc_tf.utils.settings import Settings, declared
 from fc_tf.utils.text import table
@@ -40,7 +41,7 @@ _TITLES = {
 
 def find_run(name: str) -> RunFolder | None:
     folder = RunFolder(local_path(name, "model"))
-    return folder if folder.config.is_file() else None
+    return folder if is_run(folder.path) else None
 
 
 def data_config(settings: Settings, model: Model, run: RunFolder | None) -> RunConfig:

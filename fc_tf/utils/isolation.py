@@ -99,7 +99,13 @@ def without_banners() -> Iterator[None]:
 
     No log level turns those off. Other threads' lines wait too, so keep the block short.
     """
-    with _Process.redirecting, tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as stderr:
+    # In memory where it can be, since a container may have no folder to write in.
+    in_memory = getattr(os, "memfd_create", None)
+    with (
+        open(in_memory("stderr"), "w+b") if in_memory else tempfile.TemporaryFile() as held,
+        _Process.redirecting,
+        open(os.dup(2), "wb") as stderr,
+    ):
         sys.stderr.flush()
         os.dup2(held.fileno(), 2)
         try:

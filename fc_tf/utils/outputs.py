@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,10 +22,10 @@ RUN_FILES = (
 """What a run writes in its folder."""
 
 _MODEL_FILES = (
-    *("saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets/*"),
+    *("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
     *("assets.extra/fc_tf*", "report.html", "report.json", TO_LABEL),
 )
-_OUTPUT_SUFFIXES = (".csv", ".html", ".json", ".keras", ".npz", ".tflite")
+_OUTPUT_SUFFIXES = (".csv", ".html", ".keras", ".npz", ".tflite")
 _LITTER = ".DS_Store"
 
 
@@ -83,6 +84,8 @@ class Output:
         if not path.exists():
             return
         if self.is_model:
+            if path.is_mount() or path == Path.cwd():  # A model takes the place of its folder.
+                raise UserError(f"{given} cannot be replaced; name a new folder inside it")
             if path.is_dir() and not _files_in(path):
                 return
             self._check_is_only_a_model()
@@ -114,7 +117,7 @@ class Output:
         if self.is_model:
             return self.path in read.parents
         if read.is_dir():
-            return read in self.path.parents and self.path.suffix not in _OUTPUT_SUFFIXES
+            return read in self.path.parents and not _is_output(self.path)
         return read.samefile(self.path)
 
 
@@ -128,16 +131,23 @@ def _owner(path: Path) -> str:
         return f"the study {path.parent}"
     for folder in path.parents:
         inside = path.relative_to(folder)
-        if inside.parts[0] in RUN_FILES and _is_run(folder):
+        if inside.parts[0] in RUN_FILES and is_run(folder):
             return f"the run {folder}"
         if _is_model_file(inside) and (folder / CARD).is_file():
             return f"the model {folder}"
     return ""
 
 
-def _is_run(folder: Path) -> bool:
+def is_run(folder: Path) -> bool:
     marks = [(folder / name).is_file() for name in ("config.json", "flags.cfg", "result.json")]
     return marks[0] and any(marks[1:])
+
+
+def _is_output(file: Path) -> bool:
+    """Ours has a format version, which tells it from a JSON file of labels."""
+    if file.suffix == ".json":
+        return re.match(rb'{\s*"format": \d', file.read_bytes()) is not None
+    return file.suffix in _OUTPUT_SUFFIXES
 
 
 def _is_model_file(inside: Path) -> bool:

@@ -1,6 +1,7 @@
 """Counts, lists, names, tables and pages, as messages and reports show them."""
 
 import os
+import re
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,13 @@ def printable(text: str) -> str:
 def first_line(cause: object) -> str:
     """Of a library's error, whose message may run on for a page."""
     return str(cause).strip().partition("\n")[0][:200]
+
+
+def without_paths(text: str, folders: Iterable[str]) -> str:
+    """Paths in it start from one of `folders`; any other absolute path keeps only its name."""
+    for folder in (printable(one) for one in folders if one != os.sep):
+        text = text.replace(folder + os.sep, "").replace(folder, os.path.basename(folder))
+    return re.sub(r"""(?<![^\s'"`(=])/(?:[^\s/]+/)+""", "", text)
 
 
 def some(names: Iterable[str], most: int = 5) -> str:

@@ -1,3 +1,8 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -7,6 +12,7 @@ from PIL import Image
 import fc_tf
 from fc_tf.backbones import hub
 from fc_tf.backbones.catalog import BACKBONES
+from fc_tf.backbones.weights import locate_weights
 from fc_tf.cli import execute
 
 
@@ -38,3 +44,17 @@ def test_an_offline_fit_takes_its_weights_from_a_folder(tmp_path, monkeypatch):
     model = fc_tf.fit(images, ["red", "blue"], budget="quick", weights=folder.parent)
     assert "the class names" in model.report["recipe"]["name"]
     assert model.predict(images)["label"].tolist() == ["red", "blue"]
+
+
+def test_weights_that_are_replaced_after_loading_poison_nothing(tmp_path):
+    file, image = tmp_path / "weights.safetensors", [Image.new("RGB", (20, 20), "red")]
+    shutil.copy(locate_weights("resnet18", ""), file)
+    model = fc_tf.load("resnet18", weights=file, image_size=16, cache_dir=tmp_path)
+    shutil.copy(locate_weights("resnet18", "hf:timm/resnet18.a1_in1k"), file)
+    with pytest.raises(fc_tf.UserError, match="has changed since"):
+        model.embed(image)
+
+
+def test_loading_a_backbone_needs_no_tensorflow():
+    script = "import sys, fc_tf; fc_tf.load('dinov2_small'); sys.exit('tensorflow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)

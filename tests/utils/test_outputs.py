@@ -123,3 +123,25 @@ def test_a_refusal_names_the_keyword_that_the_caller_used():
     with pytest.raises(UserError, match="give another `path`") as refusal:
         fc_tf.load("resnet18", weights="random", image_size=16).save("mine")
     assert refusal.value.param == "path"
+
+
+def test_a_label_file_inside_the_data_is_not_replaced_but_an_earlier_result_is(tmp_path):
+    (tmp_path / "labels.json").write_text('{"a.png": "dog"}')
+    (tmp_path / "scores.json").write_text('{\n "format": 1}')
+    Output.file(tmp_path / "scores.json", True, [tmp_path])
+    with pytest.raises(UserError, match="would replace an input"):
+        Output.file(tmp_path / "labels.json", True, [tmp_path])
+
+
+def test_the_working_folder_is_not_replaced_by_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="a new folder inside it"):
+        Output.model_folder(".", False)
+
+
+def test_a_users_file_among_a_models_assets_is_kept(tmp_path):
+    for file in (tmp_path / CARD, tmp_path / "assets" / "notes.docx"):
+        file.parent.mkdir()
+        file.touch()
+    with pytest.raises(UserError, match=r"holds assets/notes\.docx"):
+        Output.model_folder(tmp_path, True)

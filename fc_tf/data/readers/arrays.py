@@ -11,6 +11,7 @@ from PIL import Image
 from fc_tf.data.images.decoder import ImageInput
 from fc_tf.data.readers.walk import find_images
 from fc_tf.utils.errors import UserError
+from fc_tf.utils.text import printable
 
 Images = str | os.PathLike[str] | Image.Image | bytes | Iterable[Any]
 """A path, a uint8 array [N, height, width, 3], or a sequence of paths, bytes, images, arrays."""
@@ -61,6 +62,8 @@ def list_names(values: Any, count: int, argument: str) -> list[Any]:
     for index, name in enumerate(names):
         if not isinstance(name, str | int | float) or pd.isna(name) or name == "":
             raise UserError(f"{argument}[{index}] is {name!r}; name it, or leave its image out")
+        if isinstance(name, str) and printable(name) != name:
+            raise UserError(f"{argument}[{index}], {printable(name)}, is not UTF-8; rename it")
         if isinstance(name, float) and not name.is_integer():
             raise UserError(f"{argument}[{index}] is {name}; give names or whole numbers")
     if len({isinstance(name, str) for name in names}) > 1:
