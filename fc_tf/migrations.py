@@ -167,8 +167,8 @@ def _catalogued(blocks: list[Any], arrays: list[Any]) -> list[dict[str, Any]] | 
         if own.is_keras_file(name):
             return None
         try:
-            colours = {key: tuple(first[key]) for key in ("mean", "deviation")}
-            architecture = replace(find_backbone(name).architecture, **colours)
+            mean, deviation = tuple(first["mean"]), tuple(first["deviation"])
+            architecture = replace(find_backbone(name).architecture, mean=mean, deviation=deviation)
             channels = arrays[0].shape[2] if name == "lenet" else 3
             stages = new_backbone(architecture, size, channels, blank=True).stages
             encoder = _encoder(first, architecture, take(stages), size, channels)

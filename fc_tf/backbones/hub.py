@@ -93,7 +93,7 @@ def describe(name: str) -> BackboneEntry:
     """The catalogue record that `hf:OWNER/NAME` would have, pinned to the revision found."""
     path = fetch(parse(name), "config.json")
     checkpoint, config = replace(parse(name), revision=path.parent.name), _read(path)
-    kind = config.get("model_type") or config.get("architecture")
+    kind = str(config.get("model_type") or config.get("architecture"))
     vision = config.get("vision_config", config)
     if lacking := _lacking(kind, vision):
         raise UserError(
@@ -128,7 +128,7 @@ def _preprocessor(checkpoint: Checkpoint) -> dict[str, Any]:
         return {}
 
 
-def _lacking(kind: Any, config: Mapping[str, Any]) -> str:
+def _lacking(kind: str, config: Mapping[str, Any]) -> str:
     """What the checkpoint has and our networks do not, in words."""
     if kind not in _RESNETS and kind not in _VITS:
         return repr(kind)

@@ -96,7 +96,7 @@ class Deployment:
     def _answer(self, model: Model, path: Path, pixels: Pixels) -> dict[str, Array]:
         inputs: Array = pixels
         if self.labels and (window := model.preprocess.window):
-            inputs = np.float32(window.low + pixels / 255 * (window.high - window.low))
+            inputs = (window.low + pixels / 255 * (window.high - window.low)).astype(np.float32)
         return dict(self.writer.answer(path, inputs))
 
     def _failure(self, cause: str) -> RunFailed:
@@ -112,8 +112,8 @@ def _patterns(size: int) -> Pixels:
         coarse = Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8))
         return (np.asarray(coarse.resize((size, size)), np.float32) - 128) / side**0.5
 
-    mixed = [128 + sum(map(blotches, (2, 4, 8, 16, 32, 64))) for _ in range(_PATTERNS)]
-    return np.clip(mixed, 0, 255).astype(np.uint8)
+    layers = [list(map(blotches, (2, 4, 8, 16, 32, 64))) for _ in range(_PATTERNS)]
+    return np.clip(128 + np.sum(layers, axis=1), 0, 255).astype(np.uint8)
 
 
 def _other_labels(served: dict[str, Array], expected: Array) -> int:

@@ -63,7 +63,7 @@ def _extractor(networks: Sequence[Network], size: int) -> Any:
 
 def _signatures(model: Model, extract: Any, for_serving: bool) -> dict[str, Any]:
     size = model.preprocess.size
-    classify = model.head and tf.function(model.head.in_tensorflow, autograph=False)
+    classify = tf.function(model.head.in_tensorflow, autograph=False) if model.head else None
 
     def respond(images: tf.Tensor) -> dict[str, tf.Tensor]:
         features = extract(images)
