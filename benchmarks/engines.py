@@ -129,9 +129,10 @@ def predict(options: argparse.Namespace) -> Figures:
 
 
 def scaling(options: argparse.Namespace) -> Figures:
-    """`embed` of one image, a tenth of the set and all of it, through DINOv2-S at 112 px."""
+    """`embed` of one image, a tenth of the set and all of it, through 8-bit DINOv2-S at 112 px."""
     out, figures = options.work / "features.npz", {}
-    run = partial(command, "embed", options.work, model="dinov2_small", image_size=112, out=out)
+    settings = {"model": "dinov2_small", "image_size": 112, "engine": "int8", "out": out}
+    run = partial(command, "embed", options.work, **settings)
     count = len(find_images(options.set))
     for images in (1, 1, count // 10, count):
         forget_features(options.work)
