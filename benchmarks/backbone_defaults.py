@@ -23,7 +23,7 @@ from fc_tf.utils.files import write_json
 SAMPLES = {"resnet18": (10, 16), "dinov2_small": (6, 5)}
 """The most classes of a set, and images of a class in a domain."""
 HEAD = HeadSettings("logistic", penalty=0.1, unit_length=True)
-TRAINED = "aerial", "coffee_leaves", "fruit", "waste"
+TRAINED = "aerial", "coffee_leaves", "waste"
 """Each one's first domain is the target."""
 CONTENDERS = {
     "resnet18": {
