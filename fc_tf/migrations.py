@@ -273,7 +273,11 @@ def with_former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     if backbone == "resnet18":
         former["weights"] = "hf:timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
     if backbone == "dinov2_small":
-        former |= {"image_size": 112, "frozen_stages": 10, "steps": 400}
+        former |= {
+            "image_size": 112,
+            "frozen_stages": find_backbone(backbone).stages - 2,
+            "steps": 400,
+        }
         former |= {"learning_rate": 3e-5, "weight_decay": 5e-5}
     return {**settings, **{k: v for k, v in former.items() if settings.get(k, "") == ""}}
 

@@ -11,6 +11,7 @@ from fc_tf.data.benchmark import Benchmark, Plan, Source, Split, Target
 from fc_tf.data.stream import stream
 from fc_tf.training import devices, pipeline
 from fc_tf.training.assembly import assemble, set_up_machine
+from fc_tf.training.train import find_cluster
 
 SIZE = 16
 SETTINGS = {
@@ -51,7 +52,8 @@ def config(**settings):
 
 def engine(shared=True, machine=None, **settings):
     run = config(**settings)
-    return assemble(run, benchmark(shared), machine or set_up_machine(run))[0]
+    machine = machine or set_up_machine(run, find_cluster(run).workers)
+    return assemble(run, benchmark(shared), machine)[0]
 
 
 def run(config, folder, benchmark=benchmark):

@@ -123,10 +123,10 @@ def _read(folder: Path) -> Model:
             head = head or (stored_head and LinearHead(*stored_head))
             report, page, review = migrations.model_reports(report, page)
             find: Any = Weights.of
-        elif content["checksums"] == _checksums(folder):
-            find = _StoredWeights(folder).find
         else:
-            raise _damaged(folder)
+            for name, _ in content["checksums"].items() ^ _checksums(folder).items():
+                raise _damaged((folder / CARD).with_name(name))
+            find = _StoredWeights(folder).find
         if head and (origin := _read_head(folder / _ORIGIN)):
             head = AdaptedHead.of(head, origin)
         return Model(
@@ -151,10 +151,10 @@ class _StoredWeights:
         try:
             self.descriptor = os.open(folder / _DATA, os.O_RDONLY)
         except FileNotFoundError:
-            raise _damaged(folder) from None
+            raise _damaged(folder / _DATA) from None
         weakref.finalize(self, os.close, self.descriptor)
         if os.fstat(self.descriptor).st_size != stored["bytes"]:
-            raise _damaged(folder)
+            raise _damaged(folder / _DATA)
 
     def find(self, digest: str) -> Weights:
         places = self.places[digest]
@@ -166,7 +166,7 @@ class _StoredWeights:
             size = math.prod(shape) * np.dtype(dtype).itemsize
             content = os.pread(self.descriptor, size, offset)
             if zlib.crc32(content) != checksum:
-                raise _damaged(self.folder)
+                raise _damaged(self.folder / _DATA)
             tensors[name] = np.frombuffer(content, dtype).reshape(shape)
         return tensors
 
@@ -177,8 +177,8 @@ def _checksums(folder: Path) -> dict[str, int]:
     return {path.name: zlib.crc32(path.read_bytes()) for path in parts if path.exists()}
 
 
-def _damaged(folder: Path) -> UserError:
-    return UserError(f"{folder} is incomplete or damaged; copy or export it again")
+def _damaged(file: Path) -> UserError:
+    return UserError(f"{file} is incomplete or damaged; copy or export the model again")
 
 
 def _write_reports(model: Model, folder: Path) -> None:

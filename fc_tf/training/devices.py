@@ -22,7 +22,7 @@ from fc_tf.utils.errors import UserError
 log = logging.getLogger(__name__)
 
 # A step's peak, as multiples of the bytes that its layers put out.
-_LEAST, _MOST = 0.5, 4
+_MIN_PEAK, _MAX_PEAK = 0.5, 4
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -118,12 +118,12 @@ def check_step_fits(stages: Sequence[keras.Model], images: int) -> None:
     """
     outputs, limit = 4 * images * sum(map(_values_put_out, stages)), min(_limits())
     advice = f"there are {limit / 1e9:.1f} GB; lower `batch_size` or `image_size`"
-    if _LEAST * outputs > limit:
+    if _MIN_PEAK * outputs > limit:
         raise UserError(
-            f"a step of {images} images needs over {_LEAST * outputs / 1e9:.1f} GB of memory, "
+            f"a step of {images} images needs over {_MIN_PEAK * outputs / 1e9:.1f} GB of memory, "
             f"and {advice}"
         )
-    if _MOST * outputs > limit:
+    if _MAX_PEAK * outputs > limit:
         log.warning("memory may run out in a step of %d images: %s", images, advice)
 
 

@@ -272,7 +272,7 @@ def test_another_architecture_is_refused():
 
 def test_missing_and_damaged_files_are_refused(tmp_path):
     path = tmp_path / "weights.safetensors"
-    assert f"{path} is not a file" in refusal(locate_weights, "resnet18", str(path))
+    assert f"{path}` is not a file" in refusal(locate_weights, "resnet18", str(path))
     save_file({"conv1.weight": np.ones(100)}, path)
     for content in (path.read_bytes()[:-8], b"", b"<html>Not found</html>"):
         path.write_bytes(content)

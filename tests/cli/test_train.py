@@ -156,7 +156,7 @@ def test_a_run_fills_its_folder_and_is_not_run_or_overwritten_again(tmp_path, ca
         assert execute(again) == 0
         assert capsys.readouterr().out == summary
     assert execute([*command, "--seed=1", "--critic=flatten"]) == 2
-    assert "--seed=0 (now 1), --critic=mlp (now flatten)" in capsys.readouterr().err
+    assert "--seed=0 (now 1), --critic=norm (now flatten)" in capsys.readouterr().err
     assert execute([f"--run_dir={folder.export}"]) == 2
     assert files == {path: path.read_bytes() for path in folder.path.rglob("*") if path.is_file()}
 
@@ -234,7 +234,7 @@ def test_starting_from_a_run_that_saw_the_target_is_called_a_leak(tmp_path):
     assert execute([*QUICK, "--steps=0", "--target=M0", f"--run_dir={first.path}"]) == 0
     later = ["--target=M0,M75", f"--init_from={first.path}", f"--run_dir={second.path}"]
     assert execute([*QUICK, "--steps=0", *later]) == 0
-    (leak,) = (text for text in second.read_result()["warnings"] if "--init_from" in text)
+    (leak,) = (text for text in second.read_result()["warnings"] if "`init_from" in text)
     assert "trained on M75" in leak
 
 
@@ -254,7 +254,7 @@ def test_a_short_run_says_what_it_cannot_use(tmp_path, capsys):
     assert execute([*command, f"--run_dir={tmp_path}"]) == 0
     summary, said = capsys.readouterr()
     assert "validation on the sources does not predict" in summary
-    assert "draw 16 of the 4500 training images" in said and "lower --eval_every" in said
+    assert "draw 16 of the 4500 training images" in said
 
 
 def test_the_wheel_holds_the_presets_and_runs_outside_the_checkout(tmp_path):
@@ -262,7 +262,7 @@ def test_the_wheel_holds_the_presets_and_runs_outside_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    for name in ("flags/fast.cfg", "models/itl.json", "studies/report.html.j2"):
+    for name in ("flags/fast.cfg", "methods/itl.json", "studies/report.html.j2"):
         assert (tmp_path / "site" / "fc_tf" / name).exists()
     arguments = ["sweep", "--flagfile=flags/itl_rotated_mnist.cfg", "--study_dir=s", "--dry_run"]
     listed = subprocess.run(

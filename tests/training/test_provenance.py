@@ -55,7 +55,7 @@ def test_a_retrained_start_is_not_resumed(small):
     unfinish()
     shutil.rmtree("start")
     train(small, steps=0, run_dir="start", seed=1)
-    with pytest.raises(UserError, match="--init_from"):
+    with pytest.raises(UserError, match="`init_from`"):
         train(small, init_from="start")
 
 
