@@ -1,6 +1,6 @@
 """Whatever befalls a command, each output is the old one or the new one, and whole.
 
-Each session kills at other moments. FC_TF_STRESS_SEED repeats those of one that failed.
+Each test run kills at other moments. FC_TF_STRESS_SEED repeats those of one that failed.
 """
 
 import os

@@ -83,6 +83,7 @@ def test_overwrite_has_limits(make, out, message):
 def test_an_earlier_output_may_lie_among_the_inputs(out):
     for path in (out, "run/config.json", "run/result.json"):
         put(path)
+    Path(out).write_text('{"format": 1}')
     with Output.file(out, True, inputs=["photos", "run"]).writing() as scratch:
         scratch.write_text("new")
     assert Path(out).read_text() == "new"
@@ -140,8 +141,8 @@ def test_the_working_folder_is_not_replaced_by_a_model(tmp_path, monkeypatch):
 
 
 def test_a_users_file_among_a_models_assets_is_kept(tmp_path):
-    for file in (tmp_path / CARD, tmp_path / "assets" / "notes.docx"):
-        file.parent.mkdir()
+    for file in (tmp_path / "m" / CARD, tmp_path / "m" / "assets" / "notes.docx"):
+        file.parent.mkdir(parents=True)
         file.touch()
     with pytest.raises(UserError, match=r"holds assets/notes\.docx"):
-        Output.model_folder(tmp_path, True)
+        Output.model_folder(tmp_path / "m", True)
