@@ -212,7 +212,6 @@ RELEASES = ("0.3.0", "0.2.0", "0.1.0")
 _FORMER_PRESETS: dict[str, dict[str, dict[str, object]]] = {
     # How each shipped preset differed from the next release's. None is a line that it lacked.
     "0.2.0": {
-        "mini_decathlon": {"auxiliary_weight": 1},
         "pacs_cpu": {"critic_width": 512, "auxiliary_weight": 0.01, "critic_learning_rate": 0.001},
     },
     "0.1.0": {

@@ -175,7 +175,7 @@ def test_the_papers_critics_keep_the_papers_settings():
     assert settings("fast", critic="flatten") == ("flatten", "first_order", 10, 1e-4, 1)
     assert settings(defaults="0.2.0") == settings(critic="mlp")
     assert settings("pacs_cpu", defaults="0.2.0") == settings("pacs")
-    assert settings("mini_decathlon", defaults="0.2.0") == settings(critic="mlp")
+    assert settings("mini_decathlon") == settings(critic="mlp")
 
 
 def test_the_authors_phases_start_as_agg_and_each_trains_its_own_groups():
