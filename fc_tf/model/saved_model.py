@@ -108,14 +108,15 @@ def _locate(variables: dict[str, dict[str, Any]], data: Path) -> dict[str, Any]:
     """TensorFlow stores each array as it is, in order, so they can be read back without it."""
     places: dict[str, Any] = {digest: {} for digest in variables}
     with data.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as stored:
-        offset = 0
+        end = 0
         for digest, named in variables.items():
             for name, variable in named.items():
                 array = np.asarray(variable.numpy())
                 content = array.tobytes()
-                if (offset := stored.find(content, offset)) < 0:
-                    offset = stored.find(content, 0)
+                follows = stored[end : end + len(content)] == content
+                offset = end if follows else stored.find(content)
                 if offset < 0:
                     raise RunFailed(f"the saved model lacks the weights {name}")
                 places[digest][name] = offset, array.dtype.name, array.shape, zlib.crc32(content)
+                end = offset + len(content)
     return places
