@@ -1,0 +1,219 @@
+"""A Dask cluster's workers, for the length of a call.
+
+This process reads, decodes and caches. Workers are sent pixels, and weights when they lack them,
+so they need neither the user's files nor the network.
+"""
+
+import functools
+import logging
+import pickle
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+import fc_tf
+from fc_tf.backbones.entry import Tensors
+from fc_tf.data.images.decoder import Pixels
+from fc_tf.model.encoder import Encoder, Weights
+from fc_tf.model.head import Floats
+from fc_tf.utils.cache import Cache, cache_root
+from fc_tf.utils.errors import RunFailed, UserError
+from fc_tf.utils.isolation import isolated_state, thread_pool
+from fc_tf.utils.settings import setting
+from fc_tf.utils.text import first_line
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Result = TypeVar("Result")
+
+MAX_CALLS = 256
+"""The most that are under way at once: each takes a thread here, and a chunk's pixels."""
+_TASKS_PER_CHUNK = 4
+_CONNECT_SECONDS = 3
+_POLL_SECONDS = 1
+
+_current: ContextVar["Workers | None"] = ContextVar("cluster", default=None)
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    cluster: str = setting("", "a Dask scheduler's address, whose workers then share the work")
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Inside, `current` gives that scheduler's workers. With no address, nothing changes."""
+    if not address:
+        yield
+        return
+    with closing(_connect(address)) as client, closing(Workers(client, address)) as workers:
+        before = _current.set(workers)
+        try:
+            yield
+        finally:
+            _current.reset(before)
+
+
+def current() -> "Workers | None":
+    return _current.get()
+
+
+class Workers:
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address = client, address
+        self._threads, self._closed = thread_pool(MAX_CALLS), threading.Event()
+        self._uploads: dict[str, Any] = {}
+        self._uploading = threading.Lock()
+        if not self._slots():
+            log.warning("`cluster=%s` has no worker yet; waiting for one", address)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._threads.shutdown(cancel_futures=True)
+
+    def overlap(self, work: Callable[[T], Result], chunks: Iterable[T]) -> Iterator[Result]:
+        """As `map`, with enough chunks under way that every worker has its next task waiting."""
+        begun: deque[Future[Result]] = deque()
+        for chunk in chunks:
+            begun.append(self._threads.submit(copy_context().run, work, chunk))
+            while len(begun) > min(1 + 2 * self._slots() // _TASKS_PER_CHUNK, MAX_CALLS):
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        """Runs it on a worker, and on another if that one dies."""
+        return self._result(self._submit(work))
+
+    def features(self, run: Callable[..., Floats], encoder: Encoder, pixels: Pixels) -> Floats:
+        """`run(encoder, pixels, cache=...)`, in parts. The cache is the worker's own."""
+        parts = np.array_split(pixels, min(_TASKS_PER_CHUNK, len(pixels)))
+        tasks = [partial(_features, run, encoder.to_json(), part) for part in parts]
+        answers = []
+        for task, future in zip(tasks, list(map(self._submit, tasks)), strict=True):
+            answer = self._result(future)
+            if isinstance(answer, str):
+                there = {"workers": [answer], "allow_other_workers": True}
+                answer = self._result(self._submit(task, self._upload(encoder), **there))
+            answers.append(answer)
+        return np.concatenate(answers)
+
+    def _upload(self, encoder: Encoder) -> Any:
+        """As a task, which the scheduler keeps: what is scattered dies with its worker."""
+        weights = {one.digest: one for one in (encoder.weights, encoder.tuned) if one}
+        with self._uploading, self._watching():
+            if (key := " ".join(weights)) not in self._uploads:
+                content = pickle.dumps({digest: one.read() for digest, one in weights.items()})
+                self._uploads[key] = self._client.submit(pickle.loads, content, pure=False)
+            return self._uploads[key]
+
+    def _submit(self, work: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+        checkout, version = str(Path(fc_tf.__file__).parent.parent), fc_tf.__version__
+
+        # A local function is pickled by value, so the scheduler needs no fc_tf.
+        def fc_tf_task(pickled: bytes, *inputs: Any) -> Any:
+            if checkout not in sys.path:
+                sys.path.append(checkout)
+            if (theirs := __import__("fc_tf").__version__) != version:
+                raise ImportError(f"it has fc_tf {theirs}")
+            return pickle.loads(pickled)(*inputs)
+
+        with self._watching():
+            pickled = pickle.dumps(work)
+            return self._client.submit(fc_tf_task, pickled, *inputs, pure=False, **options)
+
+    def _result(self, future: Any) -> Any:
+        with self._watching():
+            while not self._closed.is_set():
+                with suppress(TimeoutError):
+                    return future.result(_POLL_SECONDS)
+        raise CancelledError
+
+    def _slots(self) -> int:
+        """How many tasks can run at once. Workers come and go."""
+        with self._watching():
+            return int(sum(self._client.nthreads().values()))
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        from distributed import KilledWorker
+
+        given = f"`cluster={self._address}`"
+        try:
+            yield
+        except ImportError as error:
+            fix = f"install fc_tf {fc_tf.__version__} on every worker"
+            raise UserError(f"a worker of {given} is unfit ({first_line(error)}); {fix}") from None
+        except KilledWorker:
+            raise RunFailed(f"workers of {given} keep dying; give each more memory") from None
+        except Exception as error:
+            if self._client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise RunFailed(f"lost {given}; run the same command again to go on") from None
+
+
+def _connect(address: str) -> Any:
+    if not isinstance(address, str):
+        raise UserError("`cluster` must be a scheduler's address, as in `cluster=tcp://host:8786`")
+    try:
+        from distributed import Client
+    except ImportError:
+        raise UserError("`cluster` needs Dask; pip install 'fc_tf[cluster]'") from None
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # Each transport has errors of its own.
+        cause = first_line(error.__cause__ or error) or "timed out"
+        raise UserError(
+            f"no Dask scheduler answers at `cluster={address}` ({cause}); "
+            "give the address that `dask scheduler` prints"
+        ) from None
+
+
+class _HeldWeights:
+    """What a worker has of some weights. Engines keep what they built for as long as this lives."""
+
+    def __init__(self, digest: str) -> None:
+        self.tensors: Tensors | None = None
+        self.weights = Weights(digest, self._read)
+
+    def _read(self) -> Tensors:
+        if self.tensors is None:
+            raise _WeightsNeeded
+        return dict(self.tensors)
+
+
+class _WeightsNeeded(BaseException):
+    """No `Exception`, so that no engine takes it for a failure of its own."""
+
+
+_held = functools.lru_cache(4)(_HeldWeights)
+
+
+def _features(
+    run: Callable[..., Floats],
+    description: Mapping[str, Any],
+    pixels: Pixels,
+    uploaded: Mapping[str, Tensors] | None = None,
+) -> Floats | str:
+    """Runs on a worker. One that needs the weights answers with its address."""
+    from distributed import get_worker
+
+    for digest, tensors in (uploaded or {}).items():
+        _held(digest).tensors = tensors
+    encoder = Encoder.from_json(description, lambda digest: _held(digest).weights)
+    try:
+        with isolated_state(progress=False):
+            return run(encoder, pixels, cache=Cache(cache_root()))
+    except _WeightsNeeded:
+        return str(get_worker().address)
