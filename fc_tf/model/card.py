@@ -1,7 +1,7 @@
 """What a model says about itself: where it came from, and how well it did."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import fc_tf
@@ -17,6 +17,17 @@ class TrainingDomain:
 
 
 @dataclass(frozen=True)
+class Acceptance:
+    """What `check` vouched for."""
+
+    threshold: float
+    """An answer is accepted if its probability is greater. So 1 accepts none."""
+    min_accuracy: float
+    basis: str
+    """A digest of all that decided the answers. A model that differs drops this record."""
+
+
+@dataclass(frozen=True)
 class Card:
     classes: tuple[Label, ...] = ()
     """Sorted: the order of the probabilities. Empty where there is no head."""
@@ -27,6 +38,7 @@ class Card:
     lineage: tuple[str, ...] = ()
     """What was done to the backbone, oldest first."""
     version: str = fc_tf.__version__
+    acceptance: Acceptance | None = None
 
     def was_trained_on(self, fingerprint: Fingerprint) -> bool:
         return any(domain.fingerprint.overlaps(fingerprint) for domain in self.domains)
@@ -42,11 +54,18 @@ class Card:
             "labels": self.classes,
             "lineage": self.lineage,
             "scores": self.scores,
+            "acceptance": self.acceptance and asdict(self.acceptance),
             "domains": [{"name": one.name, **one.fingerprint.to_json()} for one in self.domains],
         }
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Card":
         domains = (TrainingDomain(d["name"], Fingerprint.from_json(d)) for d in content["domains"])
-        scores, lineage = dict(content["scores"]), tuple(content["lineage"])
-        return cls(tuple(content["labels"]), tuple(domains), scores, lineage, content["version"])
+        return cls(
+            tuple(content["labels"]),
+            tuple(domains),
+            dict(content["scores"]),
+            tuple(content["lineage"]),
+            content["version"],
+            Acceptance(**content["acceptance"]) if content.get("acceptance") else None,
+        )

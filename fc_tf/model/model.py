@@ -1,6 +1,7 @@
 """`Model`: what users hold."""
 
 import copy
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,11 +15,11 @@ from fc_tf.data.images.decoder import ImageInput, Pixels
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.arrays import Images, list_images
 from fc_tf.model import engines, familiarity
-from fc_tf.model.card import Card, Label
+from fc_tf.model.card import Acceptance, Card, Label
 from fc_tf.model.embed import Embedded, embed_all, embed_chunks, with_warnings
 from fc_tf.model.encoder import Block, Encoder
 from fc_tf.model.exemplars import Exemplars, reference_set
-from fc_tf.model.head import Floats, LinearHead
+from fc_tf.model.head import Array, Floats, LinearHead
 from fc_tf.utils.cache import Cache, cache_root
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.files import AnyPath
@@ -64,6 +65,10 @@ class Model:
     """It is saved with the model."""
     cache: Cache = field(default_factory=lambda: Cache(cache_root()))
 
+    def __post_init__(self) -> None:
+        if self.card.acceptance and self.card.acceptance.basis != self._basis():
+            object.__setattr__(self, "card", replace(self.card, acceptance=None))
+
     @property
     def classes(self) -> list[Label]:
         """The sorted names of the classes; none, if it only gives features."""
@@ -75,6 +80,11 @@ class Model:
         report: dict[str, Any] = {"classes": self.classes, "expected_accuracy": None, "targets": {}}
         report |= {**self.card.scores, **self.findings}
         return copy.deepcopy({"format": REPORT_FORMAT, **report})
+
+    @property
+    def threshold(self) -> float | None:
+        """After `check` with labels: answers of a greater probability are `accepted`."""
+        return self.card.acceptance.threshold if self.card.acceptance else None
 
     @property
     def blocks(self) -> list[Block]:
@@ -139,14 +149,20 @@ class Model:
             return np.concatenate(list(map(head.probabilities, self._served(listed))))
 
     def predict(
-        self, images: Images, *, details: bool = False, progress: bool = True
+        self,
+        images: Images,
+        *,
+        details: bool = False,
+        probabilities: bool = False,
+        progress: bool = True,
     ) -> "pd.DataFrame":
-        """A table with the columns `path`, `label` and `probability`.
+        """A table of `path`, `label` and `probability`; and `accepted`, if it has a `threshold`.
 
         Args:
             images: In any of the forms above.
             details: Adds `second_label`, `second_probability`, `unfamiliarity` (from 0 to 1) and
                 `unfamiliar`, which marks an image that seems to show none of the classes.
+            probabilities: Adds each class's probability, as the column `p:<name>`.
             progress: Whether to show a progress bar.
         """
         import pandas as pd
@@ -154,8 +170,9 @@ class Model:
         with isolated_state(progress):
             self.require_head()
             listed = list_images(images, allow_empty=True)
-            tables = [self._columns(features, details) for features in self._served(listed)]
-        table = pd.concat(tables, ignore_index=True)
+            parts = [self.answers(one, details, probabilities) for one in self._served(listed)]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        table = pd.DataFrame({name: pd.Series(v, dtype=v.dtype) for name, v in columns.items()})
         if not table["label"].hasnans:  # Else pandas would turn whole numbers into floats.
             table = table.infer_objects()
         paths = [os.fspath(one) if isinstance(one, str | Path) else None for one in listed]
@@ -233,6 +250,33 @@ class Model:
     def embedded(self, images: Sequence[ImageInput]) -> Embedded:
         return embed_all(self.features, self.preprocess, images)
 
+    def answers(
+        self, features: Floats, details: bool = False, probabilities: bool = False
+    ) -> dict[str, Array]:
+        """`predict`'s columns, but for `path`, from a batch of features."""
+        each = self.require_head().probabilities(features).astype(float)
+        rows, names = np.arange(len(each)), np.array(self.classes, object)
+        is_readable, best = ~np.isnan(features[:, 0]), each.argmax(axis=1)
+        columns = {"label": np.where(is_readable, names[best], None)}
+        columns["probability"] = each[rows, best]
+        if self.threshold is not None:
+            columns["accepted"] = columns["probability"] > self.threshold
+        if details:
+            others = each.copy()
+            others[rows, best] = -1
+            columns["second_label"] = np.where(is_readable, names[others.argmax(axis=1)], None)
+            columns["second_probability"] = others.max(axis=1)
+            columns["unfamiliarity"] = self.unfamiliarity(features).astype(float)
+            columns["unfamiliar"] = columns["unfamiliarity"] > familiarity.THRESHOLD
+        if probabilities:
+            columns |= {f"p:{name}": column for name, column in zip(names, each.T, strict=True)}
+        return columns
+
+    def accepting(self, threshold: float, min_accuracy: float) -> "Model":
+        # Exports compare in float32, and must agree with `answers`.
+        acceptance = Acceptance(float(np.float32(threshold)), min_accuracy, self._basis())
+        return replace(self, card=replace(self.card, acceptance=acceptance))
+
     def unfamiliarity(self, features: Floats) -> Floats:
         if self._familiarity is None:
             return familiarity.by_doubt(self.require_head().probabilities(features))
@@ -255,22 +299,13 @@ class Model:
         for chunk in with_warnings(images, chunks):
             yield chunk.features
 
-    def _columns(self, features: Floats, details: bool) -> "pd.DataFrame":
-        import pandas as pd
-
-        probabilities = self.require_head().probabilities(features)
-        columns: dict[str, Any] = {}
-        for prefix in ("", "second_") if details else ("",):
-            best = np.arange(len(probabilities)), probabilities.argmax(axis=1)
-            labels = np.array(self.classes, object)[best[1]]
-            labels[np.isnan(features[:, 0])] = None
-            columns[f"{prefix}label"] = pd.Series(labels, dtype=object)
-            columns[f"{prefix}probability"] = probabilities[best].astype(float)
-            probabilities[best] = -1
-        if details:
-            columns["unfamiliarity"] = self.unfamiliarity(features).astype(float)
-            columns["unfamiliar"] = columns["unfamiliarity"] > familiarity.THRESHOLD
-        return pd.DataFrame(columns)
+    def _basis(self) -> str:
+        """A digest of what decides the answers. Engines differ only by rounding."""
+        weights = [(one.weights.digest, one.tuned and one.tuned.digest) for one in self.encoders]
+        digest = hashlib.sha256(ascii([weights, list(map(str, self.classes))]).encode())
+        for array in (self.head.centre, self.head.kernel, self.head.bias) if self.head else ():
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:32]
 
     def __repr__(self) -> str:
         backbones = " + ".join(encoder.backbone or "a network" for encoder in self.encoders)
