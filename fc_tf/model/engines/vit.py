@@ -1,6 +1,6 @@
 """The transformer of `backbones.vit` as LiteRT operations, for one image.
 
-Tokens are the rows of a matrix. Tests hold the two to the same outputs.
+Tokens are the rows of a matrix, and no node has over three axes, which GPUs require. Tests hold the two to the same outputs.
 """
 
 import math
@@ -50,7 +50,8 @@ class Vit:
     def _embed(self, pixels: Node) -> Node:
         g, patch, width = self.graph, self.shape.patch, self.shape.width
         side = pixels.shape[1] // patch
-        x = g.transpose(g.reshape(pixels, side, patch, side, -1), 0, 2, 1, 3)
+        x = g.transpose(g.reshape(pixels, side, patch, -1), 1, 0, 2)
+        x = g.transpose(g.reshape(x, patch, side**2, -1), 1, 0, 2)
         colours = self.architecture.mean, self.architecture.deviation
         mean, deviation = (np.tile(colour, patch**2) for colour in colours)
         x = g.apply("SUB", g.reshape(x, side**2, -1), 255 * mean)
