@@ -25,28 +25,28 @@ class Familiarity:
     def __init__(
         self, exemplars: Exemplars, blocks: Sequence[Block], head: LinearHead | None
     ) -> None:
-        self._head = head.origin if isinstance(head, AdaptedHead) else head
-        self._parts = [
+        self.head = head.origin if isinstance(head, AdaptedHead) else head
+        self.parts = [
             (columns, theirs, _limit(theirs, backbone))
-            for columns, backbone in _meaningful(blocks)
+            for columns, backbone in meaningful(blocks)
             for theirs in [unit(exemplars.features[:, columns])]
         ]
-        self._usual_lead = max(float(self._leads(exemplars.features).mean()), 1e-9)
+        self.usual_lead = max(float(self._leads(exemplars.features).mean()), 1e-9)
 
     def __call__(self, features: Array) -> Array:
         """From 0 to 1."""
         ratios = [
             (1 - (unit(features[:, columns]) @ theirs.T).max(axis=1)).clip(0) / limit
-            for columns, theirs, limit in self._parts
+            for columns, theirs, limit in self.parts
         ]
-        doubt = (1 - self._leads(features) / self._usual_lead).clip(0, 1)
-        ratio = np.mean(ratios, axis=0) * (0.7 + doubt / 2 if self._head else 1)
+        doubt = (1 - self._leads(features) / self.usual_lead).clip(0, 1)
+        ratio = np.mean(ratios, axis=0) * (0.7 + doubt / 2 if self.head else 1)
         return ratio / (1 + ratio)
 
     def _leads(self, features: Array) -> Array:
-        if self._head is None:
+        if self.head is None:
             return np.ones(len(features))
-        logits = self._head.logits(features)
+        logits = self.head.logits(features)
         return logits.max(axis=1) - logits.mean(axis=1)
 
 
@@ -56,7 +56,7 @@ def by_doubt(probabilities: Array) -> Array:
     return (entropy / np.log(max(probabilities.shape[1], 2))) ** 8
 
 
-def _meaningful(blocks: Sequence[Block]) -> Iterator[tuple[slice, str]]:
+def meaningful(blocks: Sequence[Block]) -> Iterator[tuple[slice, str]]:
     """Each backbone's own output. Its other views change more with the source."""
     if len(blocks) <= 1:
         yield slice(None), blocks[0].backbone if blocks else ""

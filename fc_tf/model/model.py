@@ -278,12 +278,12 @@ class Model:
         return replace(self, card=replace(self.card, acceptance=acceptance))
 
     def unfamiliarity(self, features: Floats) -> Floats:
-        if self._familiarity is None:
+        if self.out_of_distribution is None:
             return familiarity.by_doubt(self.require_head().probabilities(features))
-        return self._familiarity(features)
+        return self.out_of_distribution(features)
 
     @cached_property
-    def _familiarity(self) -> familiarity.Familiarity | None:
+    def out_of_distribution(self) -> familiarity.Familiarity | None:
         known = reference_set(self.exemplars)
         return familiarity.Familiarity(known, self.blocks, self.require_head()) if known else None
 
