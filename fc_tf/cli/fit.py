@@ -10,6 +10,7 @@ from fc_tf.cli.terminal import say
 from fc_tf.fitting.fit import fit_partition
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.model import storage
+from fc_tf.model.cluster import ClusterSettings, on_cluster
 from fc_tf.model.load import AUTO
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.settings import Settings, setting
@@ -21,7 +22,7 @@ RUN_GROUPS = ()
 
 
 @dataclass(frozen=True)
-class Options(FitSettings):
+class Options(ClusterSettings, FitSettings):
     out: str = setting("classifier", "the SavedModel folder to write")
     overwrite: bool = setting(False, "replace --out if it exists")
 
@@ -30,7 +31,9 @@ def run(options: Options, settings: Settings) -> None:
     base = options.base()
     inputs = options.images, options.data_dir, options.class_names, *options.files
     out = Output.model_folder(options.out, options.overwrite, inputs)
-    model = fit_partition(options.partition(), options, base)
+    partition = options.partition()
+    with on_cluster(options.cluster):
+        model = fit_partition(partition, options, base)
     log.info("writing %s", options.out)
     storage.save(model, out)
 

@@ -35,6 +35,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         bands: The band of each image to read as grey, or three as colours, counted from 1.
         frame: The page or frame of each image to read, counted from 1.
         cache_dir: Where features are cached, if not in the user's cache.
+        cluster: A Dask scheduler's address. Its workers run the network during `fit`.
         seed: Decides the order in which fine-tuning sees the images.
         progress: Whether to show progress bars.
 
@@ -63,6 +64,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         bands: Sequence[int] = (),
         frame: int = 0,
         cache_dir: str = "",
+        cluster: str = "",
         seed: int = 0,
         progress: bool = True,
     ) -> None:
@@ -77,6 +79,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.bands = bands
         self.frame = frame
         self.cache_dir = cache_dir
+        self.cluster = cluster
         self.seed = seed
         self.progress = progress
 

@@ -9,6 +9,7 @@ from fc_tf.data.config import ReadingConfig
 from fc_tf.data.dataset import Partition
 from fc_tf.data.readers.arrays import Images
 from fc_tf.fitting.settings import FitSettings
+from fc_tf.model.cluster import on_cluster
 from fc_tf.model.load import AUTO, name_of
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError, unknown
@@ -43,6 +44,7 @@ def fit(
     engine: str = "",
     loss: AnyPath = "",
     cache_dir: str = "",
+    cluster: str = "",
     seed: int = 0,
     progress: bool = True,
     **reading: Any,
@@ -68,6 +70,7 @@ def fit(
         engine: What runs the network: "auto", "float32", "litert" or "int8".
         loss: A file from `learn_loss`, to fit the heads with.
         cache_dir: Where features are cached, if not in the user's cache.
+        cluster: A Dask scheduler's address. Its workers then run the network.
         seed: Decides the order in which fine-tuning sees the images.
         progress: Whether to show progress bars.
         **reading: For data that could be read in several ways, as the flags of the same names:
@@ -95,7 +98,8 @@ def fit(
         settings = build(FitSettings, {k: v for k, v in given.items() if v is not None})
         base = settings.base(in_memory)
         partition = settings.partition(data, labels, images=images, domains=domains, groups=groups)
-        return fit_partition(partition, settings, base)
+        with on_cluster(cluster):
+            return fit_partition(partition, settings, base)
 
 
 def fit_partition(partition: Partition, settings: FitSettings, base: Model | None) -> Model:

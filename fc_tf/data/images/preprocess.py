@@ -4,7 +4,7 @@ import base64
 import io
 import itertools
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import mode
@@ -25,12 +25,13 @@ from fc_tf.data.images.decoder import (
 from fc_tf.data.images.formats import sniff
 from fc_tf.data.images.intensity import Levels, Window, own_levels
 from fc_tf.data.images.resize import resize
-from fc_tf.utils.text import counted, some
+from fc_tf.utils.text import counted
 
 T = TypeVar("T")
 
 WINDOW_SAMPLE = 256
 """The most images that a window is learned from."""
+_NAMED = 2
 
 
 class Prepared(NamedTuple):
@@ -120,11 +121,18 @@ class Preprocess(Decoding):
 
 def doubt_warnings(doubted: Iterable[tuple[ImageInput, Sequence[str]]]) -> list[str]:
     """One line for each kind of doubt, from images and their `Prepared.doubts`."""
+    counts: Counter[str] = Counter()
     names = defaultdict(list)
     for image, doubts in doubted:
+        counts.update(doubts)
         for doubt in doubts:
-            names[doubt].append(name_of(image))
-    return [f"{counted(len(own))} {doubt}: {some(own, 2)}" for doubt, own in names.items()]
+            if counts[doubt] <= _NAMED:  # So that memory is flat, whatever the number of images.
+                names[doubt].append(name_of(image))
+    rest = {doubt: f" and {n - _NAMED} more" for doubt, n in counts.items() if n > _NAMED}
+    return [
+        f"{counted(counts[doubt])} {doubt}: {', '.join(own)}{rest.get(doubt, '')}"
+        for doubt, own in names.items()
+    ]
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:

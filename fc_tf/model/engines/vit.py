@@ -1,6 +1,7 @@
 """The transformer of `backbones.vit` as LiteRT operations, for one image.
 
-Tokens are the rows of a matrix, and no node has over three axes, which GPUs require. Tests hold the two to the same outputs.
+Tokens are the rows of a matrix, and no node has over three axes, which GPUs require.
+Tests hold the two to the same outputs.
 """
 
 import math
