@@ -19,7 +19,6 @@ from benchmarks.ingredients import Frozen
 from benchmarks.suite import by_set
 from fc_tf.fitting.blend import RIDGE
 from fc_tf.model.encoder import TUNED
-from fc_tf.model.exemplars import Exemplars
 from fc_tf.model.familiarity import THRESHOLD, Familiarity
 from fc_tf.model.head import Array, side_by_side
 from fc_tf.model.head_fitting import fit_head
@@ -37,11 +36,9 @@ def held_out_classes(frozen: Frozen, target: Array, model: Model) -> float:
     head = side_by_side(
         [fit_head(view[given], labels, len(classes), RIDGE) for view in frozen.views]
     )
-    exemplars = Exemplars(sample.features[given], labels, sample.domains[given])
+    known = sample.features[given]
     blocks = [block for block in model.blocks if block.pooling != TUNED]
-    return roc_auc_score(
-        is_held[target], Familiarity(exemplars, blocks, head)(sample.features[target])
-    )
+    return roc_auc_score(is_held[target], Familiarity(known, blocks, head)(sample.features[target]))
 
 
 def main() -> None:

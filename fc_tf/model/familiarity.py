@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fc_tf.model.encoder import Block
-from fc_tf.model.exemplars import Exemplars
 from fc_tf.model.head import AdaptedHead, Array, LinearHead, unit
 
 THRESHOLD = 0.5
@@ -22,16 +21,14 @@ _MAX_SPACING_SAMPLE = 200
 class Familiarity:
     """Goes by the distance to the nearest training image, and by the head's doubt."""
 
-    def __init__(
-        self, exemplars: Exemplars, blocks: Sequence[Block], head: LinearHead | None
-    ) -> None:
+    def __init__(self, known: Array, blocks: Sequence[Block], head: LinearHead | None) -> None:
         self.head = head.origin if isinstance(head, AdaptedHead) else head
         self.parts = [
             (columns, theirs, _limit(theirs, backbone))
             for columns, backbone in meaningful(blocks)
-            for theirs in [unit(exemplars.features[:, columns])]
+            for theirs in [unit(known[:, columns])]
         ]
-        self.usual_lead = max(float(self._leads(exemplars.features).mean()), 1e-9)
+        self.usual_lead = max(float(self._leads(known).mean()), 1e-9)
 
     def __call__(self, features: Array) -> Array:
         """From 0 to 1."""

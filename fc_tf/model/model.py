@@ -16,6 +16,7 @@ from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.arrays import Images, list_images
 from fc_tf.model import engines, familiarity
 from fc_tf.model.card import Acceptance, Card, Label
+from fc_tf.model.cluster import on_cluster
 from fc_tf.model.embed import Embedded, embed_all, embed_chunks, with_warnings
 from fc_tf.model.encoder import Block, Encoder
 from fc_tf.model.exemplars import Exemplars, reference_set
@@ -64,6 +65,8 @@ class Model:
     engine: str = engines.AUTO
     """It is saved with the model."""
     cache: Cache = field(default_factory=lambda: Cache(cache_root()))
+    prototypes: Array | None = None
+    """An export's stand-in for the exemplars: mean features, each of several training images."""
 
     def __post_init__(self) -> None:
         if self.card.acceptance and self.card.acceptance.basis != self._basis():
@@ -99,14 +102,15 @@ class Model:
         """What `engine` means on this machine."""
         return engines.choose(self.engine, self.encoders, self.cache)
 
-    def embed(self, images: Images, *, progress: bool = True) -> Floats:
+    def embed(self, images: Images, *, cluster: str = "", progress: bool = True) -> Floats:
         """The features, as float32 [N, H].
 
         Args:
             images: In any of the forms above.
+            cluster: A Dask scheduler's address. Its workers then run the network.
             progress: Whether to show a progress bar.
         """
-        with isolated_state(progress):
+        with isolated_state(progress), on_cluster(cluster):
             listed = list_images(images, allow_empty=True)
             features = [chunk.features for chunk in self.chunks(listed)]
             return np.concatenate([self._no_features, *features])
@@ -136,14 +140,15 @@ class Model:
             run = partial(engines.forward_intermediates, encoder, stage=stage)
             return embed_all(run, self.preprocess, list_images(images)).features
 
-    def predict_proba(self, images: Images, *, progress: bool = True) -> Floats:
+    def predict_proba(self, images: Images, *, cluster: str = "", progress: bool = True) -> Floats:
         """The probability of each of `classes`, as float32 [N, classes].
 
         Args:
             images: In any of the forms above.
+            cluster: A Dask scheduler's address. Its workers then run the network.
             progress: Whether to show a progress bar.
         """
-        with isolated_state(progress):
+        with isolated_state(progress), on_cluster(cluster):
             head = self.require_head()
             listed = list_images(images, allow_empty=True)
             return np.concatenate(list(map(head.probabilities, self._served(listed))))
@@ -154,6 +159,7 @@ class Model:
         *,
         details: bool = False,
         probabilities: bool = False,
+        cluster: str = "",
         progress: bool = True,
     ) -> "pd.DataFrame":
         """A table of `path`, `label` and `probability`; and `accepted`, if it has a `threshold`.
@@ -163,11 +169,12 @@ class Model:
             details: Adds `second_label`, `second_probability`, `unfamiliarity` (from 0 to 1) and
                 `unfamiliar`, which marks an image that seems to show none of the classes.
             probabilities: Adds each class's probability, as the column `p:<name>`.
+            cluster: A Dask scheduler's address. Its workers then run the network.
             progress: Whether to show a progress bar.
         """
         import pandas as pd
 
-        with isolated_state(progress):
+        with isolated_state(progress), on_cluster(cluster):
             self.require_head()
             listed = list_images(images, allow_empty=True)
             parts = [self.answers(one, details, probabilities) for one in self._served(listed)]
@@ -188,6 +195,7 @@ class Model:
         new_classes: Sequence[Label] = (),
         to_label: int = 20,
         critic: AnyPath | None = None,
+        cluster: str = "",
         progress: bool = True,
     ) -> "Model":
         """A new model, for the source that these unlabelled images come from.
@@ -203,6 +211,7 @@ class Model:
             new_classes: Labels that are new classes, though they resemble a class or a skip.
             to_label: How many images to ask about next.
             critic: A file from `learn_critic`, in place of the shipped adaptation critic.
+            cluster: A Dask scheduler's address. Its workers then run the network.
             progress: Whether to show progress bars.
 
         >>> model = fc_tf.load("classifier")
@@ -212,7 +221,7 @@ class Model:
         """
         from fc_tf.adapt.adapt import adapt
 
-        with isolated_state(progress):
+        with isolated_state(progress), on_cluster(cluster):
             return adapt(self, images, labelled, new_classes, to_label, critic)
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
@@ -285,7 +294,10 @@ class Model:
     @cached_property
     def out_of_distribution(self) -> familiarity.Familiarity | None:
         known = reference_set(self.exemplars)
-        return familiarity.Familiarity(known, self.blocks, self.require_head()) if known else None
+        rows = known.features if known else self.prototypes
+        if rows is None:
+            return None
+        return familiarity.Familiarity(rows, self.blocks, self.require_head())
 
     @property
     def _no_features(self) -> Floats:
