@@ -1,8 +1,10 @@
 """What the commands that take a model have in common."""
 
 import logging
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from fc_tf.data.readers.walk import find_images
 from fc_tf.model.engines import FLOAT32
@@ -15,6 +17,8 @@ from fc_tf.utils.settings import setting
 
 log = logging.getLogger(__name__)
 
+Paths = TypeVar("Paths", bound=Sized)
+
 
 @dataclass(frozen=True)
 class ModelOptions(ModelSettings):
@@ -22,9 +26,13 @@ class ModelOptions(ModelSettings):
 
 
 def input_images(images: str) -> list[Path]:
+    return search_images(images, find_images)
+
+
+def search_images(images: str, search: Callable[[Path], Paths]) -> Paths:
     if not images:
         raise UserError("--images is missing; name a file or folder of images")
-    paths = find_images(local_path(images, "images"))
+    paths = search(local_path(images, "images"))
     if not paths:
         raise UserError(f"--images={images} holds no images")
     return paths
@@ -35,6 +43,7 @@ def require_some(readable: int, images: str) -> None:
         raise UserError(f"none of the files in --images={images} could be read as an image")
 
 
-def name_engine(model: Model) -> None:
+def name_engine(model: Model, cluster: str = "") -> None:
     engine = model.chosen_engine
-    log.info("engine: %s, on %s", engine, tensorflow_device() if engine == FLOAT32 else "the CPU")
+    device = tensorflow_device() if engine == FLOAT32 else "the CPU"
+    log.info("engine: %s, on %s", engine, f"the workers of {cluster}" if cluster else device)

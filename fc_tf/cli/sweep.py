@@ -10,6 +10,7 @@ from fc_tf.cli.flags import Reasons, idle_in_all
 from fc_tf.cli.report import next_step, summary_of, verdict
 from fc_tf.cli.terminal import say
 from fc_tf.methods.config import GROUPS
+from fc_tf.model.cluster import ClusterSettings, on_cluster
 from fc_tf.studies import sweep
 from fc_tf.studies.design import Request, design_study, layer, naming, parse_variants, variants_of
 from fc_tf.studies.results import read_results
@@ -24,7 +25,7 @@ RUN_GROUPS = GROUPS
 
 
 @dataclass(frozen=True)
-class Options(Request):
+class Options(ClusterSettings, Request):
     jobs: int = setting(1, "runs at once", minimum=1, maximum=256)
     shard: str = setting("1/1", "i/n does the i-th of n shares of the runs")
     drop_resume_state: bool = setting(False, "delete each finished run's checkpoints/latest.npz")
@@ -44,6 +45,10 @@ def idle(options: Options, settings: Settings) -> Reasons:
     reasons |= {"seed": "in a sweep; give --seeds", "run_dir": "in a sweep; give --study_dir"}
     if options.targets:
         reasons["target"] = "beside --targets"
+    if options.cluster:
+        reasons["jobs"] = "beside --cluster, where each worker's thread does one run at a time"
+    if options.dry_run:
+        reasons["cluster"] = "with --dry_run"
     if options.trials == 1:
         reasons["search_ranges"] = "without --trials"
     if unused := [name for name in parse_variants(options.variants) if name not in variants]:
@@ -66,7 +71,8 @@ def run(options: Options, settings: Settings) -> None:
         for command in [*dict.fromkeys(searches), *(_command("train", r.settings) for r in runs)]:
             print(command)
         return
-    sweep.execute(design, keys, runs, options.jobs, options.drop_resume_state)
+    with on_cluster(options.cluster):
+        sweep.execute(design, keys, runs, options.jobs, options.drop_resume_state)
     report = f"fc-tf report --study_dir={shlex.quote(options.study_dir)}"
     if not all(RunFolder(design.folder / key.path).result.exists() for key in design.study.runs()):
         say(f"For the report so far, run: {report}")

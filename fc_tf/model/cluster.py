@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -69,6 +69,18 @@ def current() -> "Workers | None":
     return _current.get()
 
 
+def is_abandoned() -> bool:
+    """On a worker: whether the caller of this task has gone. Dask cannot stop a running one."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    return bool(worker.state.tasks[worker.get_current_task()].state == "cancelled")
+
+
+class WorkersKeepDying(RunFailed):
+    """Dask gave a task up, since several workers in turn died while they had it."""
+
+
 class Workers:
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
@@ -82,11 +94,15 @@ class Workers:
         self._closed.set()
         self._threads.shutdown(cancel_futures=True)
 
+    def in_thread(self, work: Callable[[T], Result], given: T) -> Future[Result]:
+        """Starts work of this process that will mostly wait for the workers."""
+        return self._threads.submit(copy_context().run, work, given)
+
     def overlap(self, work: Callable[[T], Result], chunks: Iterable[T]) -> Iterator[Result]:
         """As `map`, with enough chunks under way that every worker has its next task waiting."""
         begun: deque[Future[Result]] = deque()
         for chunk in chunks:
-            begun.append(self._threads.submit(copy_context().run, work, chunk))
+            begun.append(self.in_thread(work, chunk))
             while len(begun) > min(1 + 2 * self._slots() // _TASKS_PER_CHUNK, MAX_CALLS):
                 yield begun.popleft().result()
         while begun:
@@ -134,11 +150,13 @@ class Workers:
             return self._client.submit(fc_tf_task, pickled, *inputs, pure=False, **options)
 
     def _result(self, future: Any) -> Any:
+        ended = threading.Event()
         with self._watching():
-            while not self._closed.is_set():
-                with suppress(TimeoutError):
-                    return future.result(_POLL_SECONDS)
-        raise CancelledError
+            future.add_done_callback(lambda _: ended.set())
+            while not ended.wait(_POLL_SECONDS):
+                if self._closed.is_set() or self._client.status == "closed":
+                    raise CancelledError
+            return future.result()
 
     def _slots(self) -> int:
         """How many tasks can run at once. Workers come and go."""
@@ -156,7 +174,7 @@ class Workers:
             fix = f"install fc_tf {fc_tf.__version__} on every worker"
             raise UserError(f"a worker of {given} is unfit ({first_line(error)}); {fix}") from None
         except KilledWorker:
-            raise RunFailed(f"workers of {given} keep dying; give each more memory") from None
+            raise WorkersKeepDying(f"the workers of {given} keep dying; see their logs") from None
         except Exception as error:
             if self._client.status == "running" and not isinstance(error, CancelledError):
                 raise

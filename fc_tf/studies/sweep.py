@@ -1,41 +1,31 @@
-"""Doing a study's runs, in worker processes that each do several: TensorFlow is slow to import."""
+"""Doing a study's runs, in processes of this machine or of a cluster."""
 
 import logging
-import multiprocessing
 import os
 import re
-import signal
 import sys
-import threading
 import time
 import traceback
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
 
 from fc_tf.data.benchmark import Benchmark, plan_benchmark
 from fc_tf.data.config import DataConfig
+from fc_tf.model import cluster
 from fc_tf.studies.design import Design, Run, naming
 from fc_tf.studies.results import DataSeen, data_changes, data_seen
 from fc_tf.studies.study import RunKey, Study
+from fc_tf.studies.workers import WorkerDied, run_in_workers, run_on_cluster
 from fc_tf.training import train as experiment
 from fc_tf.training.provenance import Provenance
 from fc_tf.training.resolve import make_config
 from fc_tf.training.run_folder import FolderBusy, RunFolder, path_settings
 from fc_tf.utils.errors import Interrupted, RunFailed, UserError
-from fc_tf.utils.isolation import interrupt_on_stop
 from fc_tf.utils.progress import progress_bar
 from fc_tf.utils.settings import Settings
 
 log = logging.getLogger(__name__)
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
-TASKS_PER_WORKER = 12  # TensorFlow never frees all that a run traced.
 
 
 @dataclass(frozen=True)
@@ -43,11 +33,6 @@ class Outcome:
     error: str = ""
     is_busy: bool = False
     warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class WorkerDied:
-    exit_code: int | None
 
 
 def share(keys: list[RunKey], shard: str) -> list[RunKey]:
@@ -114,8 +99,13 @@ def execute(
     design.study.record(design.folder)
     for key in keys:
         tidy(key)
+    if workers := cluster.current():
+        ended = run_on_cluster(_attempt, runs, workers, design.folder)
+    else:
+        ended = run_in_workers(_attempt, _sharing_cores(runs, min(jobs, len(runs))), jobs)
     try:
-        outcomes = _gather(_sharing_cores(runs, min(jobs, len(runs))), jobs, len(keys), tidy)
+        with closing(ended):
+            outcomes = _gather(ended, len(runs), len(keys), tidy)
     except KeyboardInterrupt:
         raise Interrupted("run the same command again to go on") from None
     if busy := sum(outcome.is_busy for outcome in outcomes.values()):
@@ -142,14 +132,16 @@ def _sharing_cores(runs: list[Run], jobs: int) -> list[Run]:
 
 
 def _gather(
-    runs: list[Run], jobs: int, total: int, tidy: Callable[[RunKey], None]
+    ended: Iterable[tuple[Run, Outcome | WorkerDied]],
+    pending: int,
+    total: int,
+    tidy: Callable[[RunKey], None],
 ) -> dict[RunKey, Outcome]:
     outcomes: dict[RunKey, Outcome] = {}
-    bar = progress_bar(total=total, initial=total - len(runs), unit="run", smoothing=0)
-    with bar, closing(run_in_workers(_attempt, runs, jobs)) as ended:
+    with progress_bar(total=total, initial=total - pending, unit="run", smoothing=0) as bar:
         for run, outcome in ended:
             if isinstance(outcome, WorkerDied):
-                outcome = Outcome(f"its process died with status {outcome.exit_code}")
+                outcome = Outcome(f"its process died {outcome.how}")
             outcomes[run.key] = outcome
             tidy(run.key)
             problems = [f"{run.key.path} failed"] if outcome.error else outcome.warnings
@@ -188,79 +180,3 @@ def _learn_loss(settings: Settings) -> list[str]:
             return RunFolder(learn_loss(settings, progress=False).parent).read_result()["warnings"]
         except FolderBusy:
             time.sleep(2)
-
-
-def run_in_workers(
-    work: Callable[[Task], Result], tasks: Iterable[Task], jobs: int
-) -> Generator[tuple[Task, Result | WorkerDied], None, None]:
-    """Yields tasks as they end. Closed early, it sends SIGTERM to the workers and awaits them."""
-    waiting = deque(tasks)
-    busy: dict[Connection, tuple[_Worker, Task]] = {}
-
-    def assign(worker: _Worker) -> None:
-        busy[worker.pipe] = worker, waiting[0]
-        worker.start(waiting.popleft())
-
-    try:
-        while waiting or busy:
-            while waiting and len(busy) < jobs:
-                assign(_Worker(work))
-            pipe: Any = wait(list(busy))[0]
-            worker, task = busy[pipe]
-            outcome = worker.outcome()
-            del busy[pipe]
-            if waiting and worker.tasks < TASKS_PER_WORKER and worker.process.is_alive():
-                assign(worker)
-            else:
-                worker.retire()
-            yield task, outcome
-    finally:
-        for worker, _ in busy.values():
-            worker.process.terminate()
-        for worker, _ in busy.values():
-            worker.retire()
-
-
-class _Worker:
-    def __init__(self, work: Callable[[Any], Any]) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.pipe, their_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(work, their_end), daemon=True)
-        self.process.start()
-        their_end.close()
-        self.tasks = 0
-
-    def start(self, task: object) -> None:
-        self.tasks += 1
-        with suppress(ConnectionError):  # `outcome` reports the death.
-            self.pipe.send(task)
-
-    def outcome(self) -> Any:
-        try:
-            return self.pipe.recv()
-        except (EOFError, ConnectionError):
-            self.process.join()
-            return WorkerDied(self.process.exitcode)
-
-    def retire(self) -> None:
-        self.pipe.close()
-        self.process.join()
-
-
-def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
-    # Ctrl-C then reaches the parent alone, which passes it on: a worker gets one signal, not two.
-    os.setpgrp()
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-    interrupt_on_stop()
-    logging.getLogger("fc_tf").addHandler(logging.NullHandler())  # The parent does the telling.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        while True:
-            pipe.send(work(pipe.recv()))
-
-
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)

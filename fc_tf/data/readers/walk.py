@@ -2,13 +2,16 @@
 
 import logging
 import os
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from fc_tf.data.images.formats import SUFFIXES, starts_like_image
-from fc_tf.utils.errors import UserError
+from fc_tf.utils.errors import RunFailed, UserError
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +27,9 @@ _BINARY_SUFFIXES = (
 )
 _MAX_VISITS = 100
 _JUNK = {"__macosx", "thumbs.db", "@eadir", "$recycle.bin", "lost+found"}
+
+Found = tuple[Path, Literal["image", "table", "folder", "skipped"], str]
+"""A folder, and of one thing in it the kind, and the path or else the warning."""
 
 
 @dataclass(eq=False)
@@ -64,44 +70,49 @@ class Folder:
 
 def scan(root: Path) -> Folder:
     """Follows links, unless they lead back up."""
-    visits: Counter[Path] = Counter()
-
-    def enter(path: Path, real: Path, above: frozenset[Path], depth: int) -> Folder:
-        visits[real] += 1
-        if depth > MAX_DEPTH:
-            raise UserError(f"{path} is over the limit of {MAX_DEPTH} folders deep; move it up")
-        if visits[real] > _MAX_VISITS:
-            raise UserError(f"over {_MAX_VISITS} chains of links lead to {real}; remove some links")
-        folder, above = Folder(path), above | {real, *real.parents}
-        for entry in _visible(path):
-            if not _is_folder(entry):
-                _add_file(folder, entry)
-                continue
-            child = Path(entry.path)
-            target = child.resolve() if entry.is_symlink() else real / entry.name
-            if target in above:
-                folder.skipped.append(f"skipped the link {child}, which leads back up to {target}")
-                continue
-            try:
-                folder.children.append(enter(child, target, above, depth + 1))
-            except PermissionError as error:
-                folder.skipped.append(f"skipped the folder {child}: {error.strerror}")
+    folders = {root: Folder(root)}
+    for path, kind, found in _walk(root):
+        folder = folders[path]
+        if kind == "folder":
+            folder.children.append(folders.setdefault(Path(found), Folder(Path(found))))
+        elif kind == "table":
+            folder.tables.append(Path(found))
+        else:
+            (folder.images if kind == "image" else folder.skipped).append(found)
+    for folder in reversed(folders.values()):
+        folder.children.sort(key=lambda child: child.path.name)
+        for listed in (folder.images, folder.tables, folder.skipped):
+            listed.sort()
         folder.count = len(folder.images) + sum(child.count for child in folder.children)
-        return folder
-
-    return enter(root, root.resolve(), frozenset(), 0)
+    return folders[root]
 
 
 def find_images(path: Path) -> list[Path]:
     """A file itself, or the images anywhere under a folder, sorted."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist")
-    if not path.is_dir():
-        return [path]
-    folder = scan(path)
-    for note in folder.all_skipped():
-        logger.warning("%s", note)
-    return sorted(map(Path, folder.all_images()))
+    return sorted(map(Path, _images(path)))
+
+
+class Listing:
+    """What `find_images` finds, kept in a temporary file: ten million names would fill memory."""
+
+    def __init__(self, path: Path) -> None:
+        # Names compare folder by folder, as paths do, once the separator sorts before all else.
+        keys = ((one.replace("/", "\0").encode(errors="surrogatepass"),) for one in _images(path))
+        self._table = sqlite3.connect("", check_same_thread=False)
+        with _watching_temporary_disk():
+            self._table.execute("CREATE TABLE images (key BLOB)")
+            self._count = self._table.executemany("INSERT INTO images VALUES (?)", keys).rowcount
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[str]:
+        with _watching_temporary_disk():
+            for (key,) in self._table.execute("SELECT key FROM images ORDER BY key"):
+                yield key.decode(errors="surrogatepass").replace("\0", "/")
+
+    def close(self) -> None:
+        self._table.close()
 
 
 def is_archive(file: Path) -> bool:
@@ -121,13 +132,59 @@ def why_unreadable(file: Path) -> str:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _visible(folder) if _is_folder(entry)]
-
-
-def _visible(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        visible = [e for e in entries if e.name[0] != "." and e.name.lower() not in _JUNK]
-    return sorted(visible, key=lambda entry: entry.name)
+        return sorted(Path(one.path) for one in filter(_is_visible, entries) if _is_folder(one))
+
+
+def _images(path: Path) -> Iterator[str]:
+    if not path.exists():
+        raise UserError(f"{path} does not exist")
+    if not path.is_dir():
+        yield str(path)
+        return
+    for _, kind, found in _walk(path):
+        if kind == "image":
+            yield found.removeprefix("./")
+        elif kind == "skipped":
+            logger.warning("%s", found)
+
+
+def _walk(root: Path) -> Iterator[Found]:
+    """In no order, but for a folder before what it holds. It keeps no name that it has passed."""
+    visits: Counter[Path] = Counter()
+
+    def enter(path: Path, real: Path, above: frozenset[Path], depth: int) -> Iterator[Found]:
+        if depth > MAX_DEPTH:
+            raise UserError(f"{path} is over the limit of {MAX_DEPTH} folders deep; move it up")
+        if visits[real] > _MAX_VISITS:
+            raise UserError(f"over {_MAX_VISITS} chains of links lead to {real}; remove some links")
+        above |= {real, *real.parents}
+        with os.scandir(path) as entries:
+            if depth:
+                yield path.parent, "folder", str(path)
+            for entry in filter(_is_visible, entries):
+                if not _is_folder(entry):
+                    if kind := _kind_of_file(entry):
+                        yield path, kind, entry.path
+                    continue
+                child, target = Path(entry.path), real / entry.name
+                if entry.is_symlink():
+                    target = child.resolve()
+                    visits[target] += target not in above
+                if target in above:
+                    note = f"skipped the link {child}, which leads back up to {target}"
+                    yield path, "skipped", note
+                    continue
+                try:
+                    yield from enter(child, target, above, depth + 1)
+                except PermissionError as error:
+                    yield path, "skipped", f"skipped the folder {child}: {error.strerror}"
+
+    return enter(root, root.resolve(), frozenset(), 0)
+
+
+def _is_visible(entry: os.DirEntry[str]) -> bool:
+    return entry.name[0] != "." and entry.name.lower() not in _JUNK
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -135,13 +192,21 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
-def _add_file(folder: Folder, entry: os.DirEntry[str]) -> None:
+def _kind_of_file(entry: os.DirEntry[str]) -> Literal["image", "table"] | None:
     name = entry.name.lower()
     if name.endswith(SUFFIXES):
-        folder.images.append(entry.path)
-    elif not os.path.isfile(entry):
-        return
-    elif name.endswith(_TEXT_SUFFIXES + _ARCHIVE_SUFFIXES + _BINARY_SUFFIXES):
-        folder.tables.append(Path(entry.path))
-    elif starts_like_image(entry.path):
-        folder.images.append(entry.path)
+        return "image"
+    if not os.path.isfile(entry):
+        return None
+    if name.endswith(_TEXT_SUFFIXES + _ARCHIVE_SUFFIXES + _BINARY_SUFFIXES):
+        return "table"
+    return "image" if starts_like_image(entry.path) else None
+
+
+@contextmanager
+def _watching_temporary_disk() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        fix = "point TMPDIR at a folder with free space"
+        raise RunFailed(f"cannot keep the list of images ({error}); {fix}") from None
