@@ -2,14 +2,14 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fc_tf.backbones.build import BackboneSettings
-from fc_tf.backbones.text_tower import TextTower
+from fc_tf.backbones.text_tower import LENGTH, TextTower
 from fc_tf.model.card import Label
-from fc_tf.model.engines.tensorflow import Forward
+from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.head import Array, Floats, unit
 from fc_tf.utils.cache import Cache
 
@@ -27,20 +27,28 @@ def embed(classes: Sequence[Label], backbone: BackboneSettings, cache: Cache) ->
     if len({re.sub(r"[\d\W]", "", name) for name in names}) == 1:
         return None
 
-    @functools.cache
-    def tower() -> tuple[TextTower, Forward]:
-        built = TextTower(backbone)
-        return built, Forward.of([built.network])
+    tower = functools.cache(lambda: text_encoder(backbone))
 
     def encode(texts: Array) -> Floats:
-        built, forward = tower()
-        return forward(built.inputs(texts.tolist()))
+        return tower()(texts.tolist())
 
     prompts = _PROMPTS if len(names) <= _MANY_CLASSES else _PROMPTS[:1]
     texts = np.array([prompt.format(name) for name in names for prompt in prompts])
     chunks = np.split(texts, range(_CHUNK, len(texts), _CHUNK))
     features = [cache.rows(f"{backbone.revision}/text", encode, chunk, True) for chunk in chunks]
     return unit(unit(np.concatenate(features)).reshape(len(names), len(prompts), -1).mean(axis=1))
+
+
+def text_encoder(backbone: BackboneSettings) -> Callable[[Sequence[str]], Floats]:
+    from fc_tf.model.engines.graph import Graph
+    from fc_tf.model.engines.interpreter import Interpreter
+    from fc_tf.model.engines.vit import Vit
+
+    tower, graph, encoder = TextTower(backbone), Graph(), Encoder.pretrained(backbone)
+    tokens = graph.reshape(graph.input((LENGTH, encoder.width)), LENGTH, encoder.width)
+    sentence = Vit(graph, encoder, Weights("text", tower.tensors)).sentence(tokens)
+    network = Interpreter(graph.finish({"features": sentence}))
+    return lambda texts: network.features(tower.inputs(texts))
 
 
 def trust(names: Array, features: Array, labels: Array) -> float:

@@ -16,6 +16,7 @@ from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.catalog import BACKBONES
 from fc_tf.backbones.text_tower import TextTower
 from fc_tf.backbones.weights import locate_weights
+from fc_tf.fitting.names import text_encoder
 from fc_tf.utils.errors import UserError
 
 
@@ -152,9 +153,9 @@ def test_features_match_pytorch(name, real_data):
 
 def test_the_text_tower_matches_pytorch(real_data):
     reference = np.load(real_data("siglip2_base_reference.npz"))
-    tower, texts = TextTower(BackboneSettings("siglip2_base", 224)), reference["texts"].tolist()
-    assert list(map(tower.token_ids, texts)) == reference["token_ids"].tolist()
-    encoded = tower.network(tower.inputs(texts)).numpy()
+    backbone, texts = BackboneSettings("siglip2_base", 224), reference["texts"].tolist()
+    assert list(map(TextTower(backbone).token_ids, texts)) == reference["token_ids"].tolist()
+    encoded = text_encoder(backbone)(texts)
     assert relative_error(encoded, reference["text_features"]) < 1e-3
 
 

@@ -48,6 +48,12 @@ class Vit:
             return self._pool(tokens)
         return self._norm(self._block(tokens, self.shape.blocks - 1, first_only=True), "layernorm")
 
+    def sentence(self, tokens: Node) -> Node:
+        """With the text tower's weights: a sentence, among the features of images that it suits."""
+        for index in range(self.shape.blocks):
+            tokens = self._block(tokens, index, first_only=index == self.shape.blocks - 1)
+        return self._dense(self._norm(tokens, "layernorm"), "head")
+
     def _embed(self, pixels: Node) -> Node:
         g, patch, width = self.graph, self.shape.patch, self.shape.width
         side = pixels.shape[1] // patch
