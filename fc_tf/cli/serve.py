@@ -17,7 +17,7 @@ class Options(ServiceSettings, ModelSettings):
 
 
 def idle(options: Options, settings: Settings) -> dict[str, str]:
-    of_the_page = () if options.images else ("labels", "out", "overwrite")
+    of_the_page = () if options.images else ("labels", "out")
     return dict.fromkeys(of_the_page, "without `images`")
 
 

@@ -76,5 +76,6 @@ class Predictor:
 
     def _predict(self, pixels: Pixels) -> list[Prediction]:
         with isolated_state():
-            features = self._model.features(pixels, keep=False)
-            return self._model._columns(features, details=True).to_dict("records")
+            columns = self._model.answers(self._model.features(pixels, keep=False), details=True)
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows]

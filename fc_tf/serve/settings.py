@@ -24,7 +24,6 @@ class ServiceSettings:
     images: str = setting("", "a folder of images to label, in the review page at /")
     labels: str = setting("", "the sheet that the page keeps its labels in; by default labels.csv")
     out: str = setting("", "the folder that the page saves its model in; by default `reviewed`")
-    overwrite: bool = setting(False, "let the page replace a model that is at `out`")
 
     def read_token(self) -> str:
         """Empty if there is none, which only loopback allows."""
