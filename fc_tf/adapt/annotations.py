@@ -23,7 +23,14 @@ def classifier_of(model: Model) -> Classifier:
     """As labels alone made it: adapting again does not start from its own guesses."""
     head = model.require_head()
     head = head.origin if isinstance(head, AdaptedHead) else head
-    return Classifier(head, model.widths, reference_set(model.exemplars))
+    base = None
+    if model.exemplars and (told := model.exemplars.annotations):
+        base = widened(told.base, told.base_classes, len(model.classes))
+    return Classifier(head, model.widths, reference_set(model.exemplars), base)
+
+
+def exemplars_of(model: Model) -> Exemplars:
+    return model.exemplars or Exemplars.empty(len(model.require_head().kernel))
 
 
 def annotations_of(model: Model) -> Annotations:
@@ -79,7 +86,7 @@ def annotated(
         old.base,
         moved[old.base_classes],
     )
-    training = model.exemplars or Exemplars(old.features, old.labels, old.labels)  # All empty.
+    training = exemplars_of(model)
     training = replace(training, labels=moved[training.labels], annotations=None)
     remembering = replace(model, exemplars=replace(training, annotations=new))
     if all(earlier.get(digest) == label for digest, label in told.items()):

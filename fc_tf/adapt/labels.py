@@ -27,6 +27,8 @@ from fc_tf.utils.settings import declared
 log = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,18})([.,]0+)?")
+_REVIEWED = name_key("chosen_by")
+"""The review page fills in this column, and has had each new class confirmed."""
 _SKIPS = {
     *("na", "nan", "null", "notapplicable", "skip", "skipped", "ignore", "tbd", "todo"),
     *("notsure", "unsure", "uncertain", "unclear", "unknown", "noidea", "idk", "dontknow"),
@@ -42,6 +44,10 @@ class Given(NamedTuple):
     """For a message about it."""
     digest: str = ""
     """That of the image that was asked about, where a sheet's model records it."""
+    is_blank: bool = False
+    """Whether its row in a sheet was left empty."""
+    is_confirmed: bool = False
+    """Whether the label is a class, even if it resembles another."""
 
 
 class Source(NamedTuple):
@@ -65,13 +71,17 @@ class Source(NamedTuple):
 
 
 def read_labels(
-    labelled: Any, source: Source, classes: Sequence[Label], new_classes: Collection[Label] = ()
+    labelled: Any,
+    source: Source,
+    classes: Sequence[Label],
+    new_classes: Collection[Label] = (),
+    blanks: bool = False,
 ) -> list[Given]:
-    """Each label is spelled as its class is. One that names none is new, unless it nearly does."""
+    """With `blanks`, a sheet's rows that have no label are given too."""
     if labelled is None:
         return []
     if isinstance(labelled, str | os.PathLike):
-        given = _from_path(local_path(labelled, "labelled"), source)
+        given = _from_path(local_path(labelled, "labelled"), source, blanks)
     elif isinstance(labelled, tuple | list) and len(labelled) == 2:
         listed = list_images(labelled[0], "labelled[0]")
         names = list_names(labelled[1], len(listed), "labelled[1]")
@@ -79,24 +89,31 @@ def read_labels(
         given = [Given(*pair, f"labelled[0][{index}]") for index, pair in pairs]
     else:
         raise UserError(f"`labelled` must be (images, labels), class folders or a {TO_LABEL}")
+    return spelled(given, classes, new_classes)
 
+
+def spelled(
+    given: Sequence[Given], classes: Sequence[Label], new_classes: Collection[Label] = ()
+) -> list[Given]:
+    """Each label is spelled as its class is. One that names none is new, unless it nearly does."""
     known, where = list(classes), {one.label: one.where for one in reversed(given)}
     confirmed = set(map(_key, new_classes))
-    spelled: dict[Label | None, Label | None] = {}
+    confirmed |= {_key(str(one.label)) for one in given if one.is_confirmed}
+    spelling: dict[Label | None, Label | None] = {}
     # The commoner of two new spellings is the class, and the other one is questioned.
     for label, _ in Counter(one.label for one in given if one.label is not None).most_common():
         found, is_confirmed = _class_of(label, known), _key(label) in confirmed
         if found is None and (is_confirmed or not _means_skip(label)):
             known.append(found := _new_class(label, known, is_confirmed, where[label]))
-        spelled[label] = found
-    return [one._replace(label=spelled.get(one.label)) for one in given]
+        spelling[label] = found
+    return [one._replace(label=spelling.get(one.label)) for one in given]
 
 
 def _files(images: Sequence[ImageInput]) -> list[str]:
     return [os.path.abspath(image) for image in images if isinstance(image, Path)]
 
 
-def _from_path(path: Path, source: Source) -> list[Given]:
+def _from_path(path: Path, source: Source, blanks: bool) -> list[Given]:
     if path.is_dir():
         try:
             dataset = read(images=path)
@@ -110,13 +127,13 @@ def _from_path(path: Path, source: Source) -> list[Given]:
         return [Given(Path(str(row.image)), row.label, str(row.image)) for row in dataset]
     if not path.is_file():
         raise UserError(f"`labelled={path}` does not exist")
-    given = list(_from_sheet(path, source))
-    if not given:
+    given = list(_from_sheet(path, source, blanks))
+    if all(one.is_blank for one in given):
         log.warning("%s has no labels; fill in its column `label`, and save it", path)
     return given
 
 
-def _from_sheet(file: Path, source: Source) -> Iterator[Given]:
+def _from_sheet(file: Path, source: Source, blanks: bool) -> Iterator[Given]:
     """A path starts from the images' folder. One that is not there is looked for among them."""
     locator = Locator(file, lambda: (source.root, _files(source.images)))
     table, digests = read_table(file, locator.finds), _asked_beside(file)
@@ -125,19 +142,24 @@ def _from_sheet(file: Path, source: Source) -> Iterator[Given]:
         raise UserError(f"{file} needs one column named path and one named label; restore them")
     for number, cells in table.records:
         path, label = cells[columns.index("path")], cells[columns.index("label")]
-        if not label:
+        if not (label or (blanks and path)):
             continue
         if "\0" in path:
             raise table.error(number, f"{path!r} is not a path")
         # Any sheet but a model's own may as well mean a file beside it, or in the working folder.
         digest = digests.get(os.path.normpath(path), "")
-        starts = [source.root] if digest else [source.root, file.parent, Path()]
+        is_reviewed = bool(dict(zip(columns, cells, strict=False)).get(_REVIEWED))
+        starts = [source.root] if digest or is_reviewed else [source.root, file.parent, Path()]
         plain = {os.path.realpath(one / path): one / path for one in starts}
         found = list(filter(os.path.isfile, plain.values())) or locator.matches(path)
+        if len(found) != 1 and not label:
+            continue
         if len(found) != 1:
             problem = "matches several images" if found else "is not there, nor in `images`"
             raise table.error(number, f"{path!r} {problem}; give its whole path")
-        yield Given(Path(found[0]), label, f"{file}, {table.unit} {number}", digest)
+        where = f"{file}, {table.unit} {number}"
+        is_confirmed = is_reviewed and label not in ("", "skip", "?")
+        yield Given(Path(found[0]), label or None, where, digest, not label, is_confirmed)
 
 
 def _asked_beside(sheet: Path) -> dict[str, str]:

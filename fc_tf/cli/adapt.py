@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fc_tf.cli.options import ModelOptions
 from fc_tf.cli.terminal import say
 from fc_tf.model import storage
+from fc_tf.model.cluster import ClusterSettings
 from fc_tf.model.load import find_model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.outputs import TO_LABEL, Output
@@ -19,13 +20,14 @@ RUN_GROUPS = ()
 
 
 @dataclass(frozen=True)
-class Options(ModelOptions):
+class Options(ClusterSettings, ModelOptions):
     model: str = setting("", "a folder that `fit`, `adapt` or `train` wrote")
     images: str = setting("", "the new source: a folder that is searched recursively")
     labelled: str = setting("", f"<class>/<image> folders, or a {TO_LABEL} that is filled in")
     new_classes: tuple[str, ...] = setting(
         (), "labels that resemble a class or a skip, yet are new"
     )
+    same_mix: bool = setting(False, "the classes are about as common as they were in training")
     to_label: int = setting(20, f"how many images {TO_LABEL} asks about", maximum=1000)
     critic: str = setting("", "a file from `learn_critic`, in place of the shipped one")
     out: str = setting("adapted", "the SavedModel folder to write")
@@ -46,6 +48,7 @@ def run(options: Options, settings: Settings) -> None:
         new_classes=options.new_classes,
         to_label=options.to_label,
         critic=options.critic or None,
+        cluster=options.cluster,
     )
     storage.save(adapted, out)
 
@@ -67,7 +70,7 @@ def _next_round(options: Options, sheet: str) -> list[str]:
     names = (f"{stem}_{number}" for number in itertools.count(done + 1))
     flags = {"model": options.out, "images": options.images, "labelled": sheet}
     flags["out"] = next(name for name in names if not os.path.lexists(name))
-    for name in ("to_label", "critic", "engine", "cache_dir"):
+    for name in ("same_mix", "to_label", "critic", "engine", "cache_dir", "cluster"):
         if getattr(options, name) != getattr(Options, name):
             flags[name] = getattr(options, name)
     return [f"--{name}={value}" for name, value in flags.items()]

@@ -42,6 +42,18 @@ class Exemplars:
     domains: Array
     """The same number for those of one source."""
     annotations: Annotations | None = None
+    learned: Array | None = None
+    """The digests of all the training images, and not only of these."""
+    counts: Array | None = None
+    """How many of all the training images each class had."""
+    adapted_to: Array | None = None
+    """The features of a random sample of the images that `adapt` was last given."""
+    chosen: Array | None = None
+    """The digests of the images that any round of `adapt` has asked about."""
+
+    @classmethod
+    def empty(cls, width: int) -> "Exemplars":
+        return cls(np.empty((0, width), np.float16), np.empty(0, int), np.empty(0, int))
 
     def with_source(self, features: Array, labels: Array) -> "Exemplars":
         return Exemplars(
@@ -65,7 +77,7 @@ class Exemplars:
             check_format(path, file["format"].item(), FORMAT)
             arrays = migrations.exemplars(dict(file), path)
             if "annotations.digests" not in arrays:
-                return _record(cls, arrays, annotations=None)
+                return _record(cls, arrays)
             base = _record(LinearHead, arrays, "base.")
             annotations = _record(Annotations, arrays, "annotations.", base=base)
             return _record(cls, arrays, annotations=annotations)
@@ -98,5 +110,5 @@ def _arrays(record: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def _record(kind: Any, arrays: dict[str, Array], prefix: str = "", **others: Any) -> Any:
-    own = {f.name: arrays[prefix + f.name] for f in fields(kind) if f.name not in others}
+    own = {f.name: arrays[prefix + f.name] for f in fields(kind) if prefix + f.name in arrays}
     return kind(**{name: one if one.ndim else one.item() for name, one in own.items()}, **others)

@@ -25,7 +25,6 @@ def test_it_helps_on_these_images_and_on_later_ones(world, has_exemplars):
         assert world.accuracy(model, images, LABELS) < 0.85
         assert world.accuracy(adapted, images, LABELS) > 0.95
     np.testing.assert_array_equal(model.predict_proba(now), before)
-    assert adapted.exemplars is model.exemplars
     assert adapted.report["expected_accuracy"] is None
 
 
