@@ -1,0 +1,5 @@
+"""`Graph`'s operations in LiteRT."""
+
+from fc_tf.model.engines.graph import Graph
+
+LiteGraph = Graph
