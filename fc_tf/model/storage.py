@@ -1,22 +1,23 @@
 """A model's folder: a SavedModel, and beside it what lets fc_tf read it without TensorFlow."""
 
 import dataclasses
+import hashlib
 import io
-import math
+import json
 import os
 import tempfile
-import weakref
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import fc_tf
 from fc_tf import migrations
-from fc_tf.backbones.entry import Tensors
 from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.model import backbone_files, engines
+from fc_tf.model.backbone_files import DATA, GRAPH, INDEX, MANIFEST, BackboneFiles, StoredWeights
 from fc_tf.model.card import Card
 from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.exemplars import Exemplars
@@ -25,17 +26,17 @@ from fc_tf.model.model import REPORT_FORMAT, Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import check_format, naming_damage, read_json, write_json, write_text
 from fc_tf.utils.isolation import isolated_state, load_tensorflow
-from fc_tf.utils.outputs import CARD, TO_LABEL, Output
+from fc_tf.utils.outputs import CARD, TO_CHECK, TO_LABEL, Output
 from fc_tf.utils.sheets import write_sheet
 
 FORMAT = 2
 REVIEW = ".review.html"
 
 _HEAD_FORMAT = 1
-_DATA = Path("variables", "variables.data-00000-of-00001")
-_PLACES, _HEAD, _ORIGIN, _EXEMPLARS = (
-    CARD.with_name(f"fc_tf_{name}")
-    for name in ("weights.json", "head.npz", "head_origin.npz", "exemplars.npz")
+_GRAPH_FORMAT = 1
+"""Raise it when `saved_model` traces another graph, so that no earlier one is reused."""
+_HEAD, _ORIGIN, _EXEMPLARS = (
+    CARD.with_name(f"fc_tf_{name}.npz") for name in ("head", "head_origin", "exemplars")
 )
 
 
@@ -48,13 +49,9 @@ def save(model: Model, out: Output) -> None:
 
 
 def write(model: Model, folder: Path, reports: bool = True, for_serving: bool = False) -> None:
-    """Fills a scratch folder."""
-    load_tensorflow()
-    from fc_tf.model import saved_model
-
-    places = saved_model.write(model, folder, folder / _DATA, for_serving)
-    stored = {"format": FORMAT, "bytes": (folder / _DATA).stat().st_size, "weights": places}
-    write_json(folder / _PLACES, stored, indent=None)
+    """Fills a scratch folder. Without `reports` it is an export, which holds no engine's files."""
+    (folder / CARD).parent.mkdir(parents=True, exist_ok=True)
+    _write_saved_model(model, folder, not reports, for_serving)
     if model.head:
         _write_head(folder / _HEAD, model.head)
     if isinstance(model.head, AdaptedHead):
@@ -72,7 +69,7 @@ def write(model: Model, folder: Path, reports: bool = True, for_serving: bool = 
     }
     write_json(folder / CARD, description)
     if reports:
-        _write_reports(model, folder)
+        write_reports(model, folder)
 
 
 def is_model(folder: Path) -> bool:
@@ -111,6 +108,46 @@ def unpack(packed: bytes) -> Model:
         return read(Path(folder))
 
 
+def _write_saved_model(model: Model, folder: Path, is_export: bool, for_serving: bool) -> None:
+    """A backbone that was saved before is linked from there, and then TensorFlow is not needed."""
+    from fc_tf.model import constants  # Reading a model should not wait for protobuf.
+
+    key, weights = _graph_key(model, for_serving), model.encoders[0].weights
+    own = weights.files if isinstance(weights, StoredWeights) else None
+    earlier = list(filter(None, [own, BackboneFiles.cached(model.cache, key)]))
+    shared: dict[str, int | None] = {}
+    for files in (one for one in earlier if one.graph_key == key):
+        graph, index = files.read(GRAPH), files.read(INDEX)
+        if graph and index and (checksum := files.share(DATA, folder)):
+            (folder / GRAPH).write_bytes(constants.fill(graph, model))
+            (folder / INDEX).write_bytes(index)
+            shared[DATA], places, blank_graph = checksum, files.places, None
+            break
+    else:
+        load_tensorflow()
+        from fc_tf.model import saved_model
+
+        places, blank_graph = saved_model.write(model, folder, for_serving)
+    conversions = (
+        {} if is_export else engines.conversions(model.encoders, model.engine, model.cache)
+    )
+    for name, convert in conversions.items():
+        shared[name] = next(filter(None, (files.share(name, folder) for files in earlier)), None)
+        if shared[name] is None:
+            (folder / name).write_bytes(convert())
+    backbone_files.write_manifest(folder, key, places, shared)
+    if blank_graph and not is_export:
+        backbone_files.keep(model.cache, folder, blank_graph)
+
+
+def _graph_key(model: Model, for_serving: bool) -> str:
+    """Equal for models whose SavedModels differ in their `constants` alone."""
+    encoders = [(one.key, one.tuned and one.tuned.digest) for one in model.encoders]
+    traced = encoders, model.preprocess.to_json(), model.head is None, for_serving
+    text = json.dumps([fc_tf.__version__, _GRAPH_FORMAT, *traced])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 def _read(folder: Path) -> Model:
     content, path = read_json(folder / CARD, FORMAT), folder / "report.html"
     page = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
@@ -125,8 +162,8 @@ def _read(folder: Path) -> Model:
             find: Any = Weights.of
         else:
             for name, _ in content["checksums"].items() ^ _checksums(folder).items():
-                raise _damaged((folder / CARD).with_name(name))
-            find = _StoredWeights(folder).find
+                raise backbone_files.damaged((folder / CARD).with_name(name))
+            find = BackboneFiles(folder).weights
         if head and (origin := _read_head(folder / _ORIGIN)):
             head = AdaptedHead.of(head, origin)
         return Model(
@@ -142,46 +179,13 @@ def _read(folder: Path) -> Model:
         )
 
 
-class _StoredWeights:
-    """Holds the file open, so that its weights can still be read once it is moved or deleted."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, stored = folder, read_json(folder / _PLACES, FORMAT)
-        self.places = stored["weights"]
-        try:
-            self.descriptor = os.open(folder / _DATA, os.O_RDONLY)
-        except FileNotFoundError:
-            raise _damaged(folder / _DATA) from None
-        weakref.finalize(self, os.close, self.descriptor)
-        if os.fstat(self.descriptor).st_size != stored["bytes"]:
-            raise _damaged(folder / _DATA)
-
-    def find(self, digest: str) -> Weights:
-        places = self.places[digest]
-        return Weights(digest, lambda: self._read(places))
-
-    def _read(self, places: Mapping[str, Any]) -> Tensors:
-        tensors = {}
-        for name, (offset, dtype, shape, checksum) in places.items():
-            size = math.prod(shape) * np.dtype(dtype).itemsize
-            content = os.pread(self.descriptor, size, offset)
-            if zlib.crc32(content) != checksum:
-                raise _damaged(self.folder / _DATA)
-            tensors[name] = np.frombuffer(content, dtype).reshape(shape)
-        return tensors
-
-
 def _checksums(folder: Path) -> dict[str, int]:
     """They tie the parts to the card, so that a half-finished copy is never taken for a model."""
-    parts = (folder / part for part in (_PLACES, _HEAD, _ORIGIN, _EXEMPLARS))
+    parts = (folder / part for part in (MANIFEST, _HEAD, _ORIGIN, _EXEMPLARS))
     return {path.name: zlib.crc32(path.read_bytes()) for path in parts if path.exists()}
 
 
-def _damaged(file: Path) -> UserError:
-    return UserError(f"{file} is incomplete or damaged; copy or export the model again")
-
-
-def _write_reports(model: Model, folder: Path) -> None:
+def write_reports(model: Model, folder: Path) -> None:
     write_json(folder / "report.json", model.report)
     if model.page:
         write_text(folder / "report.html", model.page)
@@ -189,6 +193,9 @@ def _write_reports(model: Model, folder: Path) -> None:
         asked = [(one["path"], "", one["predicted"]) for one in model.findings["to_label"]]
         rows = [row for row in asked if row[0]]  # An image in memory has no path.
         write_sheet(folder / TO_LABEL, ["path", "label", "predicted"], rows)
+    if "to_check" in model.findings:
+        sample = [(one["path"], one["label"]) for one in model.findings["to_check"] if one["path"]]
+        write_sheet(folder / TO_CHECK, ["path", "label"], sample)
 
 
 def _write_head(path: Path, head: LinearHead) -> None:

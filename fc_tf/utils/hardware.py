@@ -1,8 +1,14 @@
-"""Whether this machine has an NVIDIA GPU, told without waiting for TensorFlow."""
+"""Whether this machine has an NVIDIA GPU. Where it has none, TensorFlow is not asked."""
 
+import ctypes
 import importlib.util
 import os
 import sys
+
+from fc_tf.utils.isolation import load_tensorflow, without_banners
+
+_CUDNN = "libcudnn.so.9"
+"""Of the libraries that TensorFlow needs, the one that neither a driver nor a toolkit brings."""
 
 
 def has_gpu() -> bool:
@@ -11,8 +17,23 @@ def has_gpu() -> bool:
 
 
 def has_cuda() -> bool:
-    """Whether the libraries of the `gpu` extra are installed."""
-    return importlib.util.find_spec("nvidia") is not None
+    """Whether its libraries are installed: by pip, as the `gpu` extra does, or on the system."""
+    if importlib.util.find_spec("nvidia"):
+        return True
+    try:
+        ctypes.CDLL(_CUDNN)
+    except OSError:
+        return False
+    return True
+
+
+def has_usable_gpu() -> bool:
+    """TensorFlow has the last word, since the libraries may be of versions that it cannot load."""
+    if not (has_gpu() and has_cuda()):
+        return False
+    load_tensorflow()
+    with without_banners():
+        return bool(sys.modules["tensorflow"].config.get_visible_devices("GPU"))
 
 
 def tensorflow_device() -> str:

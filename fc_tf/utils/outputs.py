@@ -1,6 +1,7 @@
 """`out`: what a command may replace, checked before the work and again before replacing."""
 
 import csv
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -11,10 +12,11 @@ from pathlib import Path
 
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import AnyPath, local_path, replacing, watching_disk
+from fc_tf.utils.sheets import to_cell
 
 CARD = Path("assets.extra", "fc_tf.json")
 """Marks a SavedModel as ours. TensorFlow leaves assets.extra/ to the application."""
-TO_LABEL = "to_label.csv"
+TO_LABEL, TO_CHECK = "to_label.csv", "to_check.csv"
 RUN_FILES = (
     *("config.json", "flags.cfg", "provenance.json", "metrics.jsonl", "tensorboard", "checkpoints"),
     *("export", "extractor.keras", "target_pca.json", "loss.json", "result.json"),
@@ -23,7 +25,7 @@ RUN_FILES = (
 
 _MODEL_FILES = (
     *("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
-    *("assets.extra/fc_tf*", "report.html", "report.json", TO_LABEL),
+    *("assets.extra/fc_tf*", "report.html", "report.json", TO_LABEL, TO_CHECK),
 )
 _OUTPUT_SUFFIXES = (".csv", ".html", ".keras", ".npz", ".tflite")
 _LITTER = ".DS_Store"
@@ -45,6 +47,8 @@ class Output:
     inputs: tuple[AnyPath, ...]
     keyword: str
     """The one that took `name`, for messages."""
+    keeps_sheet: bool = False
+    """Whether the labels in its to_check.csv have been read, and will be written again."""
 
     @classmethod
     def file(cls, out: AnyPath, overwrite: bool, inputs: Iterable[AnyPath] = ()) -> "Output":
@@ -52,10 +56,16 @@ class Output:
 
     @classmethod
     def model_folder(
-        cls, out: AnyPath, overwrite: bool, inputs: Iterable[AnyPath] = (), keyword: str = "out"
+        cls,
+        out: AnyPath,
+        overwrite: bool,
+        inputs: Iterable[AnyPath] = (),
+        keyword: str = "out",
+        keeps_sheet: bool = False,
     ) -> "Output":
         """A SavedModel with its reports. It may replace the model that it was made from."""
-        return cls(os.fspath(out), _resolved(out, keyword), True, overwrite, tuple(inputs), keyword)
+        path = _resolved(out, keyword)
+        return cls(os.fspath(out), path, True, overwrite, tuple(inputs), keyword, keeps_sheet)
 
     def __post_init__(self) -> None:
         self._check()
@@ -99,16 +109,17 @@ class Output:
     def _check_is_only_a_model(self) -> None:
         """Replacing a folder deletes all that is in it."""
         refusal = f"{self.name} exists and is not just a model from fc_tf"
-        if not (self.path / CARD).is_file():
+        if not (self.path / CARD).is_file() and not is_check_report(self.path):
             raise UserError(f"{refusal}; {self._advice}")
         for file in _files_in(self.path):
             if not _is_model_file(file):
                 raise UserError(f"{refusal}: it holds {file}; move that, or {self._advice}")
-        if _is_filled_in(self.path / TO_LABEL):
-            raise UserError(
-                f"{Path(self.name, TO_LABEL)} has been filled in, and would be lost; "
-                f"move it, or {self._advice}"
-            )
+        for sheet in (TO_LABEL,) if self.keeps_sheet else (TO_LABEL, TO_CHECK):
+            if _is_filled_in(self.path / sheet):
+                raise UserError(
+                    f"{Path(self.name, sheet)} has been filled in, and would be lost; "
+                    f"move it, or {self._advice}"
+                )
 
     def _would_replace(self, given: AnyPath) -> bool:
         read = Path(os.path.realpath(os.path.expanduser(given)))
@@ -143,6 +154,11 @@ def is_run(folder: Path) -> bool:
     return marks[0] and any(marks[1:])
 
 
+def is_check_report(folder: Path) -> bool:
+    """`check` without labels writes no model."""
+    return (folder / TO_CHECK).is_file() and not (folder / CARD).exists()
+
+
 def _is_output(file: Path) -> bool:
     """Ours has a format version, which tells it from a JSON file of labels."""
     if file.suffix == ".json":
@@ -159,12 +175,17 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(path.relative_to(folder) for path in files if path.name != _LITTER)
 
 
-def _is_filled_in(to_label: Path) -> bool:
+def _is_filled_in(sheet: Path) -> bool:
     """One that no longer reads as it was written counts too: a spreadsheet has saved it."""
-    if not to_label.exists():
+    if not sheet.exists():
         return False
     try:
-        with to_label.open(encoding="utf-8-sig", newline="") as file:
-            return any(row.get("label") != "" for row in csv.DictReader(file))
-    except (UnicodeError, csv.Error):
+        written = []
+        if sheet.name == TO_CHECK:  # It is written with the labels that `check` was given.
+            rows = json.loads(sheet.with_name("report.json").read_bytes())["to_check"]
+            written = [to_cell(row["label"], "label") for row in rows if row["path"]]
+        with sheet.open(encoding="utf-8-sig", newline="") as file:
+            found = [row.get("label") for row in csv.DictReader(file)]
+    except (FileNotFoundError, ValueError, KeyError, csv.Error):
         return True
+    return any(label != "" for label in found) and found != written

@@ -13,7 +13,7 @@ import fc_tf
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.cli import execute
 from fc_tf.model import engines
-from fc_tf.model.encoder import Encoder
+from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.engines import litert
 from fc_tf.model.engines.graph import Graph
 from fc_tf.model.engines.interpreter import Interpreter
@@ -45,6 +45,23 @@ def test_int8_stays_close_on_each_block_and_shares_no_cached_features(make, tiny
         # Its error is small beside what tells the images apart, too.
         centred = [one[:, block] - one[:, block].mean(axis=0) for one in (rounded, exact)]
         assert error(*centred) < 0.1
+
+
+@pytest.mark.parametrize("make", ["blend", "grey lenet"])
+def test_float16_stays_close(make, tiny, scenes):
+    model, _ = tiny(make)
+    assert 1e-5 < error(model.on_engine("float16").embed(scenes), model.embed(scenes)) < 0.005
+
+
+@pytest.mark.parametrize(("outlier", "is_exact"), [(3e3, False), (1e5, True)])
+def test_float16_survives_large_activations(outlier, is_exact, tiny, scenes):
+    """The first one's square overflows in float16, and the second itself."""
+    (encoder,) = tiny("transformer")[0].encoders
+    tensors, name = encoder.weights.read(), "encoder.layer.0.mlp.fc2.bias"
+    tensors[name] = tensors[name] + np.float32(outlier * np.eye(32)[3])
+    model = tiny_models.with_head(replace(encoder, weights=Weights.of(tensors)))
+    half, exact = (model.on_engine(name).embed(scenes) for name in ("float16", "litert"))
+    assert error(half, exact) < (1e-5 if is_exact else 0.005)
 
 
 def test_any_stages_tokens_can_be_had_from_a_loaded_model(tiny, scenes):
@@ -122,12 +139,11 @@ def test_auto_rounds_to_8_bits_only_where_that_saves_much(monkeypatch):
         Encoder.pretrained(BackboneSettings.choose(name))
         for name in ("dinov2_small", "siglip2_base")
     )
-    monkeypatch.setattr(engines, "has_gpu", lambda: False)
+    monkeypatch.setattr(engines, "has_usable_gpu", lambda: False)
     chosen = [engines.choose("auto", one, NO_CACHE) for one in ([small], [large], [large, small])]
     assert chosen == ["litert", "int8", "int8"]
-    monkeypatch.setattr(engines, "has_gpu", lambda: True)
-    monkeypatch.setattr(engines, "has_cuda", lambda: True)
-    assert engines.choose("auto", [large], NO_CACHE) == "float32"
+    monkeypatch.setattr(engines, "has_usable_gpu", lambda: True)
+    assert engines.choose("auto", [large], NO_CACHE) == "float16"
 
 
 def test_an_engine_that_does_not_fit_names_another(capsys):

@@ -11,7 +11,13 @@ from PIL import Image
 
 import fc_tf
 from fc_tf.backbones.entry import DINOV2
-from fc_tf.model import storage
+from fc_tf.model import saved_model, storage
+from fc_tf.model.backbone_files import DATA
+from fc_tf.model.card import Card
+from fc_tf.model.engines import litert
+from fc_tf.model.exemplars import Exemplars
+from fc_tf.model.head import AdaptedHead, LinearHead
+from fc_tf.utils.cache import Cache
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +96,82 @@ def test_a_half_copied_model_is_refused_and_poisons_nothing(part, tiny, rival, s
         fc_tf.load(folder, cache_dir=tmp_path).embed(scenes)
     features = fc_tf.load(original, cache_dir=tmp_path).embed(scenes)
     np.testing.assert_allclose(features, model.embed(scenes), atol=1e-6)
+
+
+def with_classes(model, count, seed=0):
+    """Adapted, with exemplars and a threshold: all that a SavedModel holds beside its backbone."""
+    rng, width = np.random.default_rng(seed), sum(model.widths)
+
+    def head(unit_length):
+        arrays = [rng.normal(0, 0.2, shape) for shape in (width, (width, count), count)]
+        return LinearHead(*arrays, unit_length)
+
+    labels = np.arange(20) % count
+    return replace(
+        model,
+        head=AdaptedHead.of(head(True), head(False)),
+        card=Card(tuple(f"sørt {number}" for number in range(count))),
+        exemplars=Exemplars(np.float32(rng.normal(size=(20, width))), labels, 0 * labels),
+    )
+
+
+def check_served(folder, model, scenes):
+    served = saved_model.answer(folder, scenes)
+    expected = model.answers(model.embed(scenes), details=True)
+    assert [label.decode() for label in served["label"]] == expected["label"].tolist()
+    assert served["accepted"].tolist() == list(expected.get("accepted", [True] * len(scenes)))
+    np.testing.assert_allclose(served["probabilities"], model.predict_proba(scenes), atol=1e-4)
+    np.testing.assert_allclose(served["unfamiliarity"], expected["unfamiliarity"], atol=1e-4)
+
+
+def test_another_head_is_saved_without_tensorflow_or_the_backbone(
+    tiny, scenes, tmp_path, monkeypatch
+):
+    source = shutil.copytree(tiny("blend")[1], tmp_path / "source")
+    loaded = fc_tf.load(source, cache_dir=tmp_path / "cache")
+    check_served(source, loaded, scenes)
+    model = with_classes(loaded, 5)
+    least, middle, _ = np.sort(model.predict_proba(scenes).max(axis=1))
+    model = model.accepting(float(least + middle) / 2, min_accuracy=0.9)
+    monkeypatch.delattr(storage, "load_tensorflow")
+    model.save(tmp_path / "linked")
+    assert (tmp_path / "linked" / DATA).samefile(source / DATA)
+    shutil.rmtree(source)
+    model.save(tmp_path / "copied")
+    assert (tmp_path / "copied" / DATA).read_bytes() == (tmp_path / "linked" / DATA).read_bytes()
+    check_served(tmp_path / "copied", model, scenes)
+
+
+def test_the_cache_lends_a_backbone_that_is_sound_and_no_head(tiny, scenes, tmp_path):
+    model = replace(tiny("keras")[0], cache=Cache(tmp_path / "cache"))
+    first, second, third = (tmp_path / name for name in ("first", "second", "third"))
+    with_classes(model, 4).save(first)
+    with_classes(model, 2).save(second)
+    assert (first / DATA).samefile(second / DATA)
+    cached = [path.read_bytes() for path in (tmp_path / "cache").rglob("saved_model.pb")]
+    assert len(cached) == 1 and "sørt".encode() not in cached[0]
+
+    (first / DATA).write_bytes(bytes((first / DATA).stat().st_size))
+    with pytest.raises(fc_tf.UserError, match=r"second/variables.* is incomplete or damaged"):
+        fc_tf.load(second, cache_dir=tmp_path / "cache").save(tmp_path / "never")
+    model.save(third)
+    check_served(third, model, scenes)
+
+
+def test_a_folder_carries_its_engines_files(tiny, scenes, tmp_path, monkeypatch):
+    model = fc_tf.load(tiny("blend")[1], engine="int8", cache_dir=tmp_path / "here")
+    model.save(tmp_path / "model")
+    expected, files = model.predict_proba(scenes), list(tmp_path.glob("model/*/*.tflite"))
+    with monkeypatch.context() as patch:
+        patch.delattr(litert, "transformer_part")
+        copy = fc_tf.load(tmp_path / "model", cache_dir=tmp_path / "there")
+        np.testing.assert_array_equal(copy.predict_proba(scenes), expected)
+        copy.save(tmp_path / "again")
+    assert all(file.stat().st_nlink == 2 for file in files)
+    files[0].unlink()
+    files[1].write_bytes(files[2].read_bytes())
+    damaged = fc_tf.load(tmp_path / "model", cache_dir=tmp_path / "there")
+    np.testing.assert_array_equal(damaged.predict_proba(scenes), expected)
 
 
 def test_predict_leaves_no_trace_of_an_image(tiny, scenes, tmp_path):

@@ -6,24 +6,29 @@ that follows it. So every model on one backbone shares the large part.
 """
 
 import ctypes
+import hashlib
 import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fc_tf.data.images.decoder import Pixels
 from fc_tf.data.images.resize import resize
+from fc_tf.model import cluster
+from fc_tf.model.backbone_files import CONVERSION, StoredWeights
 from fc_tf.model.encoder import Encoder, Weights, split_prefix
 from fc_tf.model.head import Floats, unit
 from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.hardware import has_cuda, has_gpu
+from fc_tf.utils.hardware import has_usable_gpu
 from fc_tf.utils.isolation import load_tensorflow
 
-AUTO, FLOAT32, LITERT, INT8 = ENGINES = "auto", "float32", "litert", "int8"
+AUTO, FLOAT32, FLOAT16, LITERT, INT8 = ENGINES = "auto", "float32", "float16", "litert", "int8"
+ON_TENSORFLOW = FLOAT32, FLOAT16
 
 _MIN_INT8_WIDTH = 768
 """8 bits move the features by 2 to 5%. Only a base transformer is slow enough to be worth that."""
@@ -41,15 +46,22 @@ def check(asked: str, encoders: Sequence[Encoder]) -> None:
 
 
 def choose(asked: str, encoders: Sequence[Encoder], cache: Cache) -> str:
-    """The engine that runs them. Whether LiteRT can may take a conversion to tell."""
-    if asked == FLOAT32 or (asked == AUTO and has_gpu() and has_cuda()):
-        return FLOAT32
-    if not all(one.transformer or _function(one, "whole", LITERT, cache) for one in encoders):
-        if asked == AUTO:
-            return FLOAT32
-        raise UserError("LiteRT cannot run this model; use `engine=float32`")
-    is_large = any(one.transformer and one.width >= _MIN_INT8_WIDTH for one in encoders)
-    return asked if asked != AUTO else INT8 if is_large else LITERT
+    """The engine that runs them on this machine."""
+    return FLOAT16 if asked == AUTO and has_usable_gpu() else _without_gpu(asked, encoders, cache)
+
+
+def conversions(
+    encoders: Sequence[Encoder], asked: str, cache: Cache
+) -> dict[str, Callable[[], bytes]]:
+    """The files that let a saved model start at once on any processor, and what makes each."""
+    engine = _without_gpu(asked, encoders, cache)
+    if engine in ON_TENSORFLOW:
+        return {}
+    return {
+        _file_name(encoder, part, engine): partial(_conversion, encoder, part, engine, cache)
+        for encoder in encoders
+        for part in _parts(encoder)
+    }
 
 
 def features(
@@ -63,6 +75,8 @@ def features(
     """The encoder's blocks, side by side. Those in the cache are read, and `keep` adds the rest."""
 
     def compute(images: Pixels) -> Floats:
+        if workers := cluster.current():
+            return workers.features(partial(features, engine=engine, keep=False), encoder, images)
         if not encoder.intermediates:
             return _function(encoder, "whole", engine, cache)(_resized(images, encoder))
         pooled, tokens = split_prefix(prefix(encoder, images, engine, cache, keep_prefix))
@@ -91,22 +105,57 @@ def forward_intermediates(encoder: Encoder, pixels: Pixels, stage: int) -> Float
     return run(_resized(pixels, encoder))
 
 
-def in_keras(encoder: Encoder) -> Any:
+def in_keras(encoder: Encoder, engine: str = FLOAT32) -> Any:
     """Its `tensorflow.Network`."""
     load_tensorflow()
+    from fc_tf.model.engines.half import half_backbone_of
     from fc_tf.model.engines.tensorflow import Network, backbone_of
 
-    backbone = _once(encoder.weights, (encoder.key, "keras"), lambda: backbone_of(encoder))
-    return Network(encoder, backbone)
+    build = partial(half_backbone_of if engine == FLOAT16 else backbone_of, encoder)
+    return Network(encoder, _once(encoder.weights, (encoder.key, engine), build))
+
+
+def _without_gpu(asked: str, encoders: Sequence[Encoder], cache: Cache) -> str:
+    """Whether LiteRT can run them may take a conversion to tell."""
+    if asked in ON_TENSORFLOW:
+        return asked
+    if not all(one.transformer or _function(one, "whole", LITERT, cache) for one in encoders):
+        if asked == AUTO:
+            return FLOAT32
+        raise UserError("LiteRT cannot run this model; use `engine=float32`")
+    is_large = any(one.transformer and one.width >= _MIN_INT8_WIDTH for one in encoders)
+    return asked if asked != AUTO else INT8 if is_large else LITERT
+
+
+def _parts(encoder: Encoder) -> list[str]:
+    if not encoder.intermediates:
+        return ["whole"]
+    return ["prefix", "last", "tuned"] if encoder.tuned else ["prefix", "last"]
 
 
 def _function(encoder: Encoder, part: str, engine: str, cache: Cache) -> Any:
     """A `Function`, or None if LiteRT's operations cannot express the network."""
-    weights = encoder.tuned if encoder.tuned and part == "tuned" else encoder.weights
-    key = encoder.key, weights.digest, part, engine
-    if engine == FLOAT32:
-        network = in_keras(encoder)
-        return _once(weights, key, lambda: network.function(part))
+
+    def start() -> Function | None:
+        if engine in ON_TENSORFLOW:
+            return in_keras(encoder, engine).function(part)
+        from fc_tf.model.engines.interpreter import Interpreter
+
+        content = _conversion(encoder, part, engine, cache)
+        return Interpreter(content).features if content else None
+
+    if engine in ON_TENSORFLOW:
+        load_tensorflow()
+    function = _once(_weights(encoder, part), (_key(encoder, part, engine),), start)
+    if engine == FLOAT16:
+        from fc_tf.model.engines.half import guarded
+
+        return partial(guarded, function, partial(_function, encoder, part, FLOAT32, cache))
+    return function
+
+
+def _conversion(encoder: Encoder, part: str, engine: str, cache: Cache) -> bytes:
+    """The LiteRT file: from the model's folder, or else from the cache, or else made now."""
 
     def convert() -> bytes:
         from fc_tf.model.engines import litert
@@ -115,13 +164,21 @@ def _function(encoder: Encoder, part: str, engine: str, cache: Cache) -> Any:
             return litert.transformer_part(encoder, part, int8=engine == INT8)
         return litert.by_tensorflow([in_keras(encoder)])
 
-    def start() -> Function | None:
-        from fc_tf.model.engines.interpreter import Interpreter
+    weights, name = encoder.weights, _file_name(encoder, part, engine)
+    carried = isinstance(weights, StoredWeights) and weights.files.read(name)
+    return carried or cache.remember(_key(encoder, part, engine), convert)
 
-        content = cache.remember(" ".join(key), convert)
-        return Interpreter(content).features if content else None
 
-    return _once(weights, key, start)
+def _weights(encoder: Encoder, part: str) -> Weights:
+    return encoder.tuned if encoder.tuned and part == "tuned" else encoder.weights
+
+
+def _key(encoder: Encoder, part: str, engine: str) -> str:
+    return f"{encoder.key} {_weights(encoder, part).digest} {part} {engine}"
+
+
+def _file_name(encoder: Encoder, part: str, engine: str) -> str:
+    return CONVERSION.format(hashlib.sha256(_key(encoder, part, engine).encode()).hexdigest()[:16])
 
 
 def _once(weights: Weights, key: tuple[str, ...], build: Callable[[], Any]) -> Any:
