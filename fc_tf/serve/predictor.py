@@ -9,7 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from fc_tf.data.images.decoder import Pixels, UnreadableImage
+from fc_tf.data.images.decoder import Picture, Pixels, UnreadableImage
 from fc_tf.data.images.resize import resize
 from fc_tf.model.model import Model
 from fc_tf.serve.metrics import Metrics
@@ -40,23 +40,26 @@ class Predictor:
 
     async def predict(self, image: bytes) -> Prediction:
         """The columns of `Model.predict` with `details`, and any `warnings`; or an `error`."""
-        try:
-            pixels, doubts = await asyncio.wrap_future(self._decoders.submit(self._prepare, image))
-        except UnreadableImage as error:
-            return {"error": error.reason}
-        except (RunFailed, MemoryError):
-            return {"error": "memory ran out while decoding it; scale it down"}
+        picture = await asyncio.wrap_future(self._decoders.submit(self._prepare, image))
+        if isinstance(picture, str):
+            return {"error": picture}
         answer: Future[Prediction] = Future()
-        self._waiting.append((pixels, answer))
+        self._waiting.append((picture.pixels, answer))
         self._network.submit(self._run_batch)
         prediction = await asyncio.shield(asyncio.wrap_future(answer))
-        if doubts:
-            prediction["warnings"] = [f"an image {doubt}" for doubt in doubts]
+        if picture.doubts:
+            prediction["warnings"] = [f"an image {doubt}" for doubt in picture.doubts]
         return prediction
 
-    def _prepare(self, image: bytes) -> tuple[Pixels, tuple[str, ...]]:
-        picture = self._model.preprocess.read(image)
-        return resize(picture.pixels, self._model.preprocess.size), picture.doubts
+    def _prepare(self, image: bytes) -> Picture | str:
+        """Or why it is unreadable. An exception's traceback would keep the image in memory."""
+        try:
+            picture = self._model.preprocess.read(image)
+            return picture._replace(pixels=resize(picture.pixels, self._model.preprocess.size))
+        except UnreadableImage as error:
+            return error.reason
+        except (RunFailed, MemoryError):
+            return "memory ran out while decoding it; scale it down"
 
     def _run_batch(self) -> None:
         """It is called once for each image, so an earlier call may have taken them all."""

@@ -21,6 +21,7 @@ def serve(model: Model, settings: ServiceSettings) -> None:
     if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
         raise UserError(f"the service needs {missing[0]}; pip install 'fc_tf[serve]'")
     import uvicorn
+    from threadpoolctl import threadpool_limits
 
     from fc_tf.serve.app import create_app
 
@@ -36,8 +37,13 @@ def serve(model: Model, settings: ServiceSettings) -> None:
         ws="none",
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
-    # uvicorn raises the signal again once it has drained, but that is how a service ends.
-    with _listen(settings.host, settings.port) as listener, suppress(KeyboardInterrupt):
+    with (
+        _listen(settings.host, settings.port) as listener,
+        # After the head's small products, BLAS's threads would spin on the network's cores.
+        threadpool_limits(None if page else 1, "blas"),
+        # uvicorn raises the signal again once it has drained, but that is how a service ends.
+        suppress(KeyboardInterrupt),
+    ):
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         address = f"http://{host}:{listener.getsockname()[1]}"
         log.info("Serving at %s/%s; Ctrl+C stops it", address, "" if page else "docs")
