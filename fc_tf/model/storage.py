@@ -35,9 +35,10 @@ REVIEW = ".review.html"
 _HEAD_FORMAT = 1
 _GRAPH_FORMAT = 1
 """Raise it when `saved_model` traces another graph, so that no earlier one is reused."""
-_HEAD, _ORIGIN, _EXEMPLARS = (
-    CARD.with_name(f"fc_tf_{name}.npz") for name in ("head", "head_origin", "exemplars")
-)
+_HEAD, _ORIGIN, _EXEMPLARS, _PROTOTYPES = _PARTS = [
+    CARD.with_name(f"fc_tf_{name}")
+    for name in ("head.npz", "head_origin.npz", "exemplars.npz", "prototypes.npy")
+]
 
 
 def save(model: Model, out: Output) -> None:
@@ -58,6 +59,8 @@ def write(model: Model, folder: Path, reports: bool = True, for_serving: bool = 
         _write_head(folder / _ORIGIN, model.head.origin)
     if model.exemplars:
         model.exemplars.write(folder / _EXEMPLARS)
+    if model.prototypes is not None:
+        np.save(folder / _PROTOTYPES, model.prototypes)
     description = {
         "format": FORMAT,
         **model.card.to_json(),
@@ -176,12 +179,13 @@ def _read(folder: Path) -> Model:
             page,
             review,
             content["engine"],
+            prototypes=np.load(folder / _PROTOTYPES) if (folder / _PROTOTYPES).exists() else None,
         )
 
 
 def _checksums(folder: Path) -> dict[str, int]:
     """They tie the parts to the card, so that a half-finished copy is never taken for a model."""
-    parts = (folder / part for part in (MANIFEST, _HEAD, _ORIGIN, _EXEMPLARS))
+    parts = (folder / part for part in (MANIFEST, *_PARTS))
     return {path.name: zlib.crc32(path.read_bytes()) for path in parts if path.exists()}
 
 
