@@ -6,7 +6,7 @@ from fc_tf.model.load import ModelSettings, find_model
 from fc_tf.serve.server import serve
 from fc_tf.serve.settings import ServiceSettings
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.settings import Settings, setting
+from fc_tf.utils.settings import Settings, declared, setting
 
 RUN_GROUPS = ()
 
@@ -26,4 +26,4 @@ def run(options: Options, settings: Settings) -> None:
         raise UserError("--model is missing; name a folder that `fit` or `train` wrote")
     model = find_model(options)
     model.require_head(options.model)
-    serve(model, options)
+    serve(model, **{name: getattr(options, name) for name in declared(ServiceSettings)})

@@ -4,10 +4,12 @@ import importlib.util
 import logging
 import socket
 from contextlib import suppress
+from typing import Any
 
 from fc_tf.model.model import Model
 from fc_tf.serve.settings import ServiceSettings
-from fc_tf.utils.errors import UserError
+from fc_tf.utils.errors import UserError, unknown
+from fc_tf.utils.settings import build, declared
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +18,11 @@ DRAIN_SECONDS = 80
 _EXTRA = "fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn"
 
 
-def serve(model: Model, settings: ServiceSettings) -> None:
-    """Refuses bad settings before the network is built, and listens only once it can answer."""
+def serve(model: Model, **keywords: Any) -> None:
+    """Takes the names in `ServiceSettings`. It listens only once it can answer."""
+    for name in keywords.keys() - declared(ServiceSettings):
+        raise unknown("keyword", name, declared(ServiceSettings))
+    settings = build(ServiceSettings, {k: v for k, v in keywords.items() if v is not None})
     if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
         raise UserError(f"the service needs {missing[0]}; pip install 'fc_tf[serve]'")
     import uvicorn
