@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fc_tf.data.readers.walk import find_images
-from fc_tf.model.engines import FLOAT32
+from fc_tf.model.engines import ON_TENSORFLOW
 from fc_tf.model.load import ModelSettings
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
@@ -45,5 +45,5 @@ def require_some(readable: int, images: str) -> None:
 
 def name_engine(model: Model, cluster: str = "") -> None:
     engine = model.chosen_engine
-    device = tensorflow_device() if engine == FLOAT32 else "the CPU"
+    device = tensorflow_device() if engine in ON_TENSORFLOW else "the CPU"
     log.info("engine: %s, on %s", engine, f"the workers of {cluster}" if cluster else device)
