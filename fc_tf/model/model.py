@@ -224,6 +224,45 @@ class Model:
         with isolated_state(progress), on_cluster(cluster):
             return adapt(self, images, labelled, new_classes, to_label, critic)
 
+    def check(
+        self,
+        images: Images,
+        labelled: tuple[Images, Any] | AnyPath | None = None,
+        *,
+        sample: int = 100,
+        min_accuracy: float = 0.9,
+        new_classes: Sequence[Label] = (),
+        seed: int = 0,
+        cluster: str = "",
+        progress: bool = True,
+    ) -> "Model":
+        """This model, with a `report` on these images: `drifted`, and a random sample `to_check`.
+
+        Given that sample's labels, it reports `measured_accuracy` and `accepted_share` too, and
+        has a `threshold`. Its `review` shows in pictures what changed.
+
+        Args:
+            images: Those that the model is now given. Paths in to_check.csv start from their folder.
+            labelled: A random sample of them: a filled-in to_check.csv, some images and their
+                labels, or class folders. Those that the model learned from or chose do not count.
+            sample: How many images to draw.
+            min_accuracy: How accurate the accepted answers must be, with 90% confidence.
+            new_classes: Labels that resemble a class or a skip, yet are neither.
+            seed: Decides which images are drawn.
+            cluster: A Dask scheduler's address. Its workers then run the network.
+            progress: Whether to show progress bars.
+
+        >>> colours = [Image.new("RGB", (30, 20), (200 + shade, 0, 0)) for shade in range(40)]
+        >>> checked = fc_tf.load("classifier").check(colours, (colours, ["red"] * 40))
+        >>> checked.report["measured_accuracy"]["low"] > 0.9, checked.report["accepted_share"]
+        (True, 1.0)
+        """
+        from fc_tf.check.check import check
+
+        keywords = {"sample": sample, "min_accuracy": min_accuracy, "new_classes": new_classes}
+        with isolated_state(progress), on_cluster(cluster):
+            return check(self, images, labelled, keywords | {"seed": seed})
+
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
         """Writes a SavedModel folder, with its reports, and beside it any `<path>.review.html`.
 
