@@ -90,7 +90,7 @@ def _acceptance(model: Model, survey: Survey) -> dict[str, float] | None:
 
 
 def _listed(survey: Survey, order: Array, wanted: Array, told: Told) -> Array:
-    """The rows of to_check.csv, in random order. It keeps every label, even one that cannot count."""
+    """The rows of to_check.csv, in random order. It keeps even a label that cannot count."""
     is_told = np.isin(survey.digests, np.array(list(told), np.uint64))
     uncounted = np.setdiff1d(np.flatnonzero(is_told), order)
     return np.append(order[is_told[order] | np.isin(order, wanted)], uncounted)

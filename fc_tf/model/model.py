@@ -30,6 +30,8 @@ from fc_tf.utils.outputs import Output
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fc_tf.model.explain import Explanation
+
 REPORT_FORMAT = 1
 
 
@@ -195,6 +197,7 @@ class Model:
         new_classes: Sequence[Label] = (),
         to_label: int = 20,
         critic: AnyPath | None = None,
+        same_mix: bool = False,
         cluster: str = "",
         progress: bool = True,
     ) -> "Model":
@@ -211,6 +214,8 @@ class Model:
             new_classes: Labels that are new classes, though they resemble a class or a skip.
             to_label: How many images to ask about next.
             critic: A file from `learn_critic`, in place of the shipped adaptation critic.
+            same_mix: Says that the classes are about as common as they were in training. It gains
+                much where that is true, and does harm where it is not.
             cluster: A Dask scheduler's address. Its workers then run the network.
             progress: Whether to show progress bars.
 
@@ -222,7 +227,7 @@ class Model:
         from fc_tf.adapt.adapt import adapt
 
         with isolated_state(progress), on_cluster(cluster):
-            return adapt(self, images, labelled, new_classes, to_label, critic)
+            return adapt(self, images, labelled, new_classes, to_label, critic, same_mix)
 
     def check(
         self,
@@ -242,7 +247,7 @@ class Model:
         has a `threshold`. Its `review` shows in pictures what changed.
 
         Args:
-            images: Those that the model is now given. Paths in to_check.csv start from their folder.
+            images: Those that it is now given. Paths in to_check.csv start from their folder.
             labelled: A random sample of them: a filled-in to_check.csv, some images and their
                 labels, or class folders. Those that the model learned from or chose do not count.
             sample: How many images to draw.
@@ -262,6 +267,46 @@ class Model:
         keywords = {"sample": sample, "min_accuracy": min_accuracy, "new_classes": new_classes}
         with isolated_state(progress), on_cluster(cluster):
             return check(self, images, labelled, keywords | {"seed": seed})
+
+    def explain(
+        self,
+        image: Images,
+        label: Label | None = None,
+        *,
+        labelled: tuple[Images, Any] | AnyPath | None = None,
+        neighbours: int = 5,
+        progress: bool = True,
+    ) -> "Explanation":
+        """A class's `probability`, its `heat_map`, that as a `picture`, and the `nearest` images.
+
+        Args:
+            image: One, in any of the forms above.
+            label: The class whose evidence is sought, if not the predicted one.
+            labelled: Where the nearest are sought: folders, a label file, or images and their
+                labels. By default among those that the model remembers, which have no paths.
+            neighbours: How many of the nearest to list.
+            progress: Whether to show a progress bar.
+
+        >>> red = Image.new("RGB", (64, 48), "red")
+        >>> why = fc_tf.load("classifier").explain(red, labelled="photos")
+        >>> why.label, why.picture.size, why.nearest["label"][0]
+        ('red', (64, 48), 'red')
+        """
+        from fc_tf.model.explain import explain
+
+        with isolated_state(progress):
+            return explain(self, image, label, labelled, neighbours)
+
+    def serve(self, **settings: Any) -> None:
+        """Answers HTTP requests until a signal stops it. It needs the extra `serve`.
+
+        Args:
+            **settings: As the command's flags: `host`, `port`, `token_file`, `max_megabytes` and
+                `max_queue`; and for the review page, `images`, `labels` and `out`.
+        """
+        from fc_tf.serve.server import serve
+
+        serve(self, **settings)
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
         """Writes a SavedModel folder, with its reports, and beside it any `<path>.review.html`.
