@@ -29,7 +29,10 @@ _CHECKSUM_BYTES = 4
 
 
 def cache_root(cache_dir: AnyPath | None = None) -> Path:
-    return local_path(cache_dir or platformdirs.user_cache_dir("fc_tf"), "cache_dir")
+    try:
+        return local_path(cache_dir or platformdirs.user_cache_dir("fc_tf"), "cache_dir")
+    except RuntimeError:  # A container's user may have no home. Then nothing can be cached.
+        return Path(os.devnull)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 import gc
 import multiprocessing
+import pwd
 
 import numpy as np
 import pytest
 
-from fc_tf.utils.cache import Cache
+from fc_tf.utils.cache import Cache, cache_root
 
 INPUTS = np.arange(600, dtype=np.uint8).reshape(6, 100)
 
@@ -73,6 +74,13 @@ def test_a_full_cache_deletes_its_own_entries_and_nothing_else(tmp_path):
 def test_no_other_user_can_enter_it(tmp_path):
     computed(Cache(tmp_path))
     assert [path.stat().st_mode & 0o077 for path in tmp_path.iterdir()] == [0]
+
+
+def test_a_user_without_a_home_does_without_it(monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert [computed(Cache(cache_root())) for _ in range(2)] == [6, 6]
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
