@@ -17,7 +17,7 @@ from fc_tf.training.run_folder import (
     other_paths,
 )
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.files import locked, reading_json, write_json
+from fc_tf.utils.files import leftovers, locked, reading_json, remove, write_json
 from fc_tf.utils.settings import Settings, changed, declared
 
 FORMAT = 1
@@ -90,6 +90,8 @@ class Study:
         """Adds this study to the one in `folder`, which other shards may be doing too."""
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder / ".lock"):
+            for leftover in leftovers(folder, "study.json"):
+                remove(leftover)
             stored = Study.read(folder)
             merged = stored.extended(self, folder) if stored else self
             if merged != stored:

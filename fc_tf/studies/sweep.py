@@ -93,8 +93,10 @@ def execute(
 
     def tidy(key: RunKey) -> None:
         folder = RunFolder(design.folder / key.path)
-        if drop_resume_state and folder.result.exists():
-            folder.checkpoint("latest").unlink(missing_ok=True)
+        if folder.result.exists():
+            folder.tidy()
+            if drop_resume_state:
+                folder.checkpoint("latest").unlink(missing_ok=True)
 
     design.study.record(design.folder)
     for key in keys:

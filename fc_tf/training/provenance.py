@@ -210,6 +210,7 @@ def finished_result(config: RunConfig, folder: RunFolder, decisive: Settings) ->
 
     Given other paths than its own, the run is taken only if they hold the same.
     """
+    folder.tidy()
     is_search = decisive["method"] == "learn_loss"
     result = folder.read_result("warnings", *(() if is_search else _TRAINING_RESULT))
     stored = Provenance.read(folder)

@@ -15,7 +15,7 @@ from fc_tf.methods.config import GROUPS, ModelConfig
 from fc_tf.training.presets import flag_file
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import (
-    PARTIAL,
+    leftovers,
     local_path,
     locked,
     naming_damage,
@@ -29,6 +29,7 @@ from fc_tf.utils.outputs import RUN_FILES
 from fc_tf.utils.settings import Settings, changed, declared
 
 FORMAT = 1
+_LOCK = ".lock"
 
 Record = dict[str, float]
 """One line of metrics.jsonl: the step, and values by their TensorBoard tags."""
@@ -160,8 +161,10 @@ class RunFolder:
 
         Paths may differ where the run has a provenance, by which their content is then compared.
         """
+        # Listed first, since a rival may begin the run at any moment, with its config.json.
+        is_taken = self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*"))
         if not self.config.exists():
-            if self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*")):
+            if is_taken:
                 raise UserError(f"{self.path} exists and is no run folder; give another `run_dir`")
             return
         stored = self.read_settings()
@@ -185,12 +188,8 @@ class RunFolder:
         """Makes this process the only writer, and records the settings if the folder is new."""
         self.check_settings(decisive)
         self.path.mkdir(parents=True, exist_ok=True)
-        busy = f"{self.path} is in use by another process; wait, or give another `run_dir`"
-        with locked(self.path / ".lock", FolderBusy(busy)):
+        with self._alone():
             self.check_settings(decisive)
-            for name in (*RUN_FILES, "latest.npz", "best.npz"):
-                for leftover in list(self.path.rglob(f"{PARTIAL}*{name}")):
-                    remove(leftover)
             if not self.config.exists():
                 self.write_settings(settings)
             try:
@@ -202,6 +201,21 @@ class RunFolder:
                         remove(written)
                     self.config.unlink()
                 raise
+
+    def tidy(self) -> None:
+        """Clears up after a run that was killed just as it finished, and is not claimed again."""
+        if (self.path / _LOCK).exists():
+            with suppress(FolderBusy, OSError), self._alone():  # It may be read-only.
+                pass
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        busy = f"{self.path} is in use by another process; wait, or give another `run_dir`"
+        with locked(self.path / _LOCK, FolderBusy(busy)):
+            for folder in (self.path, self.checkpoint("latest").parent):
+                for leftover in leftovers(folder, *RUN_FILES, "latest.npz", "best.npz"):
+                    remove(leftover)
+            yield
 
     def watching_disk(self) -> AbstractContextManager[None]:
         return watching_disk(

@@ -89,6 +89,11 @@ def replacing(path: Path) -> Iterator[Path]:
             tidy()
 
 
+def leftovers(folder: Path, *names: str) -> list[Path]:
+    """What writers of these names keep in `folder`. Unless they are at work, they were killed."""
+    return [path for path in folder.glob(f"{PARTIAL}*") if path.name.endswith(names)]
+
+
 @contextmanager
 def locked(path: Path, busy: Exception | None = None) -> Iterator[bool]:
     """Holds the lock file `path`, which a kill releases. Waits for it, or else raises `busy`.

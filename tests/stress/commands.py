@@ -22,6 +22,8 @@ class Command(NamedTuple):
     """Files or folders, each of which is replaced as a whole. The first holds the answer."""
     reads: str = ""
     """Patterns of stored files."""
+    keeps: str = ""
+    """Files that it does not write again when it is rerun. It is killed just after each."""
 
 
 SET_UP = (
@@ -35,12 +37,19 @@ SET_UP = (
 
 STREET = "--images=photos/street --overwrite"
 WRITERS = {
-    "train": Command(f"train {TRAINING} --run_dir=new", "new/result.json new/export"),
-    "learn_loss": Command(f"learn_loss {SEARCH} --run_dir=new", "new/loss.json new/result.json"),
+    "train": Command(
+        f"train {TRAINING} --run_dir=new", "new/result.json new/export", keeps="new/result.json"
+    ),
+    "learn_loss": Command(
+        f"learn_loss {SEARCH} --run_dir=new",
+        "new/loss.json new/result.json",
+        keeps="new/result.json",
+    ),
     "sweep": Command(
         f"{SWEEP} --seeds=2 --study_dir=study",
         "study/agg/street/seed2/result.json study/study.json",
         SCORED,
+        keeps="study/agg/street/seed2/result.json study/study.json",
     ),
     "report": Command("report --study_dir=study", REPORTS, f"{SCORED} study/report.json"),
     "analyse_losses": Command(

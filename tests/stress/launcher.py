@@ -25,19 +25,23 @@ BY_FOLDER = {"os.remove", "os.rmdir"}
 def do(command, folder, kill_at=None, most_bytes=None):
     """`kill_at` counts changes to files. `most_bytes` is the room that the disk has for each.
 
-    `in_place` in the answer lists the paths that were changed other than by a rename.
+    In the answer, `in_place` lists the paths that were changed other than by a rename, and
+    `renamed` has the number of the last change that renamed something to each path.
     """
-    changes, changed, said = 0, set(), io.StringIO()
+    changes, changed, renamed, said = 0, set(), {}, io.StringIO()
 
     def count(event, arguments):
         nonlocal changes
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if writes or event in CHANGES:
+        # The cache's entries go in folders named at random, so their changes vary in number.
+        if (writes or event in CHANGES) and "/entries/" not in str(arguments[0]):
             changes += 1
             is_by_descriptor = isinstance(arguments[0], int) or (
                 event in BY_FOLDER and arguments[1] != -1
             )
-            if event != "os.rename" and not is_by_descriptor:
+            if event == "os.rename":
+                renamed[os.path.relpath(arguments[1])] = changes
+            elif not is_by_descriptor:
                 changed.add(os.path.relpath(os.fsdecode(arguments[0])))
             if changes == kill_at:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -59,6 +63,7 @@ def do(command, folder, kill_at=None, most_bytes=None):
         "said": said.getvalue(),
         "changes": changes,
         "in_place": sorted(changed),
+        "renamed": renamed,
     }
 
 

@@ -42,7 +42,7 @@ def damaged(path, rng):
 def test_the_answer_is_right_or_the_file_is_named(name, reset, capsys, monkeypatch):
     monkeypatch.setattr(sweep, "run_in_workers", lambda do, runs, _: ((r, do(r)) for r in runs))
     rng = random.Random(f"{os.environ.get('FC_TF_STRESS_SEED', 0)}/{name}")
-    line, writes, reads = READERS[name]
+    line, writes, reads, _ = READERS[name]
     paths = sorted(p for pattern in reads.split() for p in Path().glob(pattern) if p.is_file())
     cases = [(path, *damage) for path in paths for damage in damaged(path, rng)]
 

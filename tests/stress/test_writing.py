@@ -1,6 +1,6 @@
 """Whatever befalls a command, each output is the old one or the new one, and whole.
 
-Each test run kills at other moments. FC_TF_STRESS_SEED repeats those of one that failed.
+FC_TF_STRESS_SEED chooses other moments and sizes.
 """
 
 import os
@@ -28,9 +28,7 @@ def test_every_command_is_tried():
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_kill_a_full_disk_and_a_rival_leave_nothing_half_written(name, launch, reset):
-    seed = os.environ.get("FC_TF_STRESS_SEED", random.SystemRandom().randrange(10**6))
-    print(f"FC_TF_STRESS_SEED={seed}")
-    rng = random.Random(f"{seed}/{name}")
+    rng = random.Random(f"{os.environ.get('FC_TF_STRESS_SEED', 0)}/{name}")
     job, outputs = {"command": WRITERS[name].line}, WRITERS[name].writes.split()
     old = list(map(content, outputs))
     (undisturbed,) = launch(job)
@@ -53,13 +51,20 @@ def test_a_kill_a_full_disk_and_a_rival_leave_nothing_half_written(name, launch,
     assert "Traceback" not in end["said"], end["said"]
     check_whole()
 
-    reset()
-    (end,) = launch(job | {"kill_at": rng.randrange(undisturbed["changes"]) + 1})
-    assert end["status"] == -signal.SIGKILL, end["said"]
-    check_whole()
+    def kill_and_finish(moment, *jobs):
+        reset()
+        (end,) = launch(job | {"kill_at": moment})
+        assert end["status"] == -signal.SIGKILL, end["said"]
+        check_whole()
+        ends = launch(*jobs)
+        assert any(end["status"] == 0 for end in ends), ends[0]["said"]
+        for end in ends:
+            assert end["status"] == 0 or "in use by another process" in end["said"], end["said"]
+        assert list(map(content, outputs)) == new
+        assert files() == expected_files, f"after a kill at change {moment}"
 
-    ends = sorted(launch(job, job), key=lambda end: str(end["status"]))
-    assert ends[0]["status"] == 0, ends[0]["said"]
-    assert ends[1]["status"] == 0 or "in use by another process" in ends[1]["said"], ends[1]["said"]
-    assert list(map(content, outputs)) == new
-    assert files() == expected_files
+    moments = range(1, undisturbed["changes"] + 1)
+    # An even draw would seldom meet the last few, when the outputs are put in place.
+    kill_and_finish(rng.choice(rng.choice([moments, moments, moments[-6:]])), job, job)
+    for kept in WRITERS[name].keeps.split():
+        kill_and_finish(undisturbed["renamed"][kept] + 1, job)
