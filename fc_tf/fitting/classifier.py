@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from fc_tf.data.readers.arrays import Images
+from fc_tf.fitting.descriptions import Classes
 from fc_tf.fitting.fit import fit
 from fc_tf.model.head import Array, Floats
 from fc_tf.model.load import AUTO
@@ -23,11 +24,12 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     of training images are cached, so the folds of a search share them.
 
     Args:
-        model: "auto" blends backbones. Whatever `fc_tf.load` takes, or a `Model`, is frozen under
+        model: "auto" is the blend. Whatever `fc_tf.load` takes, or a `Model`, is frozen under
             a linear head.
         budget: The time that "auto" may spend for accuracy: "quick", "default" or "best".
         image_size: A named backbone's input side. 0 is its default.
         weights: A file, a folder or "hf:OWNER/NAME", in place of the downloaded weights.
+        classes: A dict from each label to a description, which stands in for its name.
         target: Domains to hold out. They are scored in `model_.report`, and choose nothing.
         sources: Domains to learn from, if not all the others.
         engine: What runs the network: "auto", "float32", "litert" or "int8".
@@ -36,7 +38,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         frame: The page or frame of each image to read, counted from 1.
         cache_dir: Where features are cached, if not in the user's cache.
         cluster: A Dask scheduler's address. Its workers run the network during `fit`.
-        seed: Decides the order in which fine-tuning sees the images.
+        seed: Decides the simulated shifts.
         progress: Whether to show progress bars.
 
     Attributes:
@@ -57,6 +59,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         budget: str = "default",
         image_size: int = 0,
         weights: str = "",
+        classes: Classes | None = None,
         target: str | Sequence[str] | None = None,
         sources: str | Sequence[str] | None = None,
         engine: str = "",
@@ -72,6 +75,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.budget = budget
         self.image_size = image_size
         self.weights = weights
+        self.classes = classes
         self.target = target
         self.sources = sources
         self.engine = engine

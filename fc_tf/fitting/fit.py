@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 from fc_tf.data.config import ReadingConfig
 from fc_tf.data.dataset import Partition
 from fc_tf.data.readers.arrays import Images
+from fc_tf.fitting.descriptions import Classes, Descriptions, check_against
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.model.cluster import on_cluster
 from fc_tf.model.load import AUTO, name_of
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError, unknown
 from fc_tf.utils.files import AnyPath
-from fc_tf.utils.isolation import isolated_state, load_tensorflow
+from fc_tf.utils.isolation import isolated_state
 from fc_tf.utils.settings import build, declared
 from fc_tf.utils.text import counted
 
@@ -35,6 +36,7 @@ def fit(
     groups: Any = None,
     images: Images | None = None,
     data_dir: AnyPath | None = None,
+    classes: Classes | None = None,
     target: str | Sequence[str] | None = None,
     sources: str | Sequence[str] | None = None,
     model: Any = AUTO,
@@ -60,9 +62,11 @@ def fit(
             parts a group, nor near copies, which are found unasked.
         images: In place of `data`: one source, as <class>/<image> or a label file.
         data_dir: In place of `data`: several sources, as <domain>/<class>/<image> or a label file.
+        classes: Names, a dict from name to description, or a CSV file with those two columns. With
+            no images they alone make the classifier; with images, descriptions stand in for names.
         target: Domains to hold out. They are scored, and choose nothing.
         sources: Domains to learn from, if not all the others.
-        model: "auto" blends backbones. Whatever `fc_tf.load` takes, or a `Model`, is frozen under
+        model: "auto" is the blend. Whatever `fc_tf.load` takes, or a `Model`, is frozen under
             a linear head.
         budget: The time that "auto" may spend for accuracy: "quick", "default" or "best".
         image_size: A named backbone's input side. 0 is its default.
@@ -71,7 +75,7 @@ def fit(
         loss: A file from `learn_loss`, to fit the heads with.
         cache_dir: Where features are cached, if not in the user's cache.
         cluster: A Dask scheduler's address. Its workers then run the network.
-        seed: Decides the order in which fine-tuning sees the images.
+        seed: Decides the simulated shifts.
         progress: Whether to show progress bars.
         **reading: For data that could be read in several ways, as the flags of the same names:
             `dataset`, `layout`, `path_column`, `label_column`, `domain_column`, `group_column`,
@@ -97,18 +101,34 @@ def fit(
         given["model"] = repr(model) if in_memory else name_of(model, cache_dir)
         settings = build(FitSettings, {k: v for k, v in given.items() if v is not None})
         base = settings.base(in_memory)
+        descriptions = settings.descriptions(classes)
+        if descriptions and all(one is None for one in (data, images, data_dir)):
+            return fit_words(settings, descriptions)
         partition = settings.partition(data, labels, images=images, domains=domains, groups=groups)
         with on_cluster(cluster):
-            return fit_partition(partition, settings, base)
+            return fit_partition(partition, settings, base, descriptions)
 
 
-def fit_partition(partition: Partition, settings: FitSettings, base: Model | None) -> Model:
-    recipe = choose_recipe(settings, base)
+def fit_words(settings: FitSettings, descriptions: Descriptions) -> Model:
+    from fc_tf.fitting.blend import Blend
+    from fc_tf.fitting.page import with_page_of_words
+
+    for name in ("target", "sources", "loss"):
+        if getattr(settings, name):
+            raise UserError(f"`{name}` needs images; add `data_dir`, or leave it out")
+    return with_page_of_words(Blend(settings, descriptions).from_words())
+
+
+def fit_partition(
+    partition: Partition, settings: FitSettings, base: Model | None, descriptions: Descriptions
+) -> Model:
+    check_against(partition.sources.classes, descriptions)
+    recipe = choose_recipe(settings, base, descriptions)
     from fc_tf.fitting.report import with_report
     from fc_tf.fitting.validation import cross_validate
 
     log.info("computing the features of %s", counted(len(partition.sources)))
-    sample = recipe.embed(partition.sources)
+    sample = recipe.sample(partition.sources)
     log.info("cross-validating")
     validation = cross_validate(recipe, sample)
     log.info("fitting the classifier")
@@ -119,16 +139,16 @@ def fit_partition(partition: Partition, settings: FitSettings, base: Model | Non
         domains=tuple(dict.fromkeys([*model.card.domains, *sample.training_domains()])),
     )
     head = model.require_head().scaled(validation.temperature)
-    # The head suits this engine's features, on whatever machine it is served.
-    model = replace(model, head=head, card=card, engine=model.chosen_engine)
+    model = replace(model, head=head, card=card)
     return with_report(model, partition, recipe, sample, validation)
 
 
-def choose_recipe(settings: FitSettings, base: Model | None, may_tune: bool = True) -> "Recipe":
+def choose_recipe(
+    settings: FitSettings, base: Model | None, descriptions: Descriptions
+) -> "Recipe":
     """The slow imports wait until here, so that bad input is refused at once."""
     _ = settings.learned_loss
-    load_tensorflow()
     from fc_tf.fitting.blend import Blend
     from fc_tf.fitting.recipe import LinearProbe
 
-    return Blend(settings, may_tune) if base is None else LinearProbe(base, settings)
+    return Blend(settings, descriptions) if base is None else LinearProbe(base, settings)

@@ -174,7 +174,7 @@ def _source_rows(settings: FitSettings) -> Dataset:
 
 def _embedded(rows: Dataset, settings: FitSettings, base: Model | None) -> list[Source]:
     """Of a blend's views, the first stands for all."""
-    recipe = choose_recipe(settings, base, may_tune=False)
+    recipe = choose_recipe(settings, base, descriptions={})
     sample = recipe.embed(rows)
     _check(settings, set(zip(sample.domains, sample.labels, strict=True)))
     return as_sources(sample, sample.features[:, : recipe.first_width], settings.seed)

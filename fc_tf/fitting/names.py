@@ -8,7 +8,6 @@ import numpy as np
 
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.text_tower import LENGTH, TextTower
-from fc_tf.model.card import Label
 from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.head import Array, Floats, unit
 from fc_tf.utils.cache import Cache
@@ -21,9 +20,9 @@ _CHUNK = 96
 _MAX_COSINES = 2 * 10**7
 
 
-def embed(classes: Sequence[Label], backbone: BackboneSettings, cache: Cache) -> Floats | None:
+def embed(classes: Sequence[str], backbone: BackboneSettings, cache: Cache) -> Floats | None:
     """[classes, H], of length 1. None where the names are mere numbers, as `7` and `n0153` are."""
-    names = [re.sub(r"[\s_]+", " ", str(name)).strip().lower() for name in classes]
+    names = [re.sub(r"[\s_]+", " ", name).strip().lower() for name in classes]
     if len({re.sub(r"[\d\W]", "", name) for name in names}) == 1:
         return None
 

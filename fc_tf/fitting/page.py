@@ -21,12 +21,31 @@ _PICTURES = 16
 _CONFUSED_CLASSES = 20
 _MAP_POINTS = 900
 _CURVE_POINTS = 100
+_MIN_SKILL = 0.2
+"""Of the way from chance to 100%. Below it, a score is called near chance."""
+_TEMPLATE = Path(__file__).with_name("report.html.j2")
+
+
+def caution(report: Report) -> str:
+    """What a reader must know before any figure, with the next step; or nothing."""
+    step = "label some images of the new source, and give them to adapt as `labelled`"
+    if not report["images"]:
+        return f"No image was seen, so the accuracy is unknown. Next, {step}."
+    if len(report["sources"]) == 1:
+        return f"There is one source, so the accuracy on another is unknown. For another, {step}."
+    scores, chance = report["across_sources"], 1 / len(report["classes"])
+    if scores and scores["balanced_accuracy"] < chance + _MIN_SKILL * (1 - chance):
+        figures = f"{scores['balanced_accuracy']:.0%} balanced; guessing gets {chance:.0%}"
+        return f"Held-out sources score near chance ({figures}). Before you use it, {step}."
+    return ""
 
 
 def summary(report: Report) -> Iterator[tuple[str, str]]:
     """Headings with their texts. Those that start with a space belong to the one before."""
     yield "Recipe", report["recipe"]["name"]
     yield "  why", report["recipe"]["reason"]
+    if not report["images"]:
+        return
     yield "Expected on a new source", _expectation(report)
     for name, scores in report["targets"].items():
         yield from _scored(f"Target {name}", scores)
@@ -108,8 +127,9 @@ def with_pages(
         tests = {title: (sample, held_out.predictions)}
     render = partial(
         render_page,
-        Path(__file__).with_name("report.html.j2"),
+        _TEMPLATE,
         report=model.report,
+        caution=caution(model.report),
         summary=[*summary(model.report), *_sources(model.report)],
         sections=[
             {"title": title, "confusion": _confusion(own), "curve": _coverage(own)}
@@ -125,6 +145,14 @@ def with_pages(
     }
     page = render(warnings=model.report["warnings"], galleries=None)
     return replace(model, page=page, review=render(warnings=warnings, galleries=galleries))
+
+
+def with_page_of_words(model: Model) -> Model:
+    recipe = {"name": "the likeness of an image to each class's words", "reason": "it has no image"}
+    model = replace(model, findings={"recipe": recipe, "layout": "", "images": 0, "warnings": []})
+    texts = {"caution": caution(model.report), "summary": [*summary(model.report)]}
+    nothing = dict.fromkeys(["warnings", "galleries", "sections", "feature_map"], ())
+    return replace(model, page=render_page(_TEMPLATE, report=model.report, **texts, **nothing))
 
 
 def _sources(report: Report) -> Iterator[tuple[str, str]]:

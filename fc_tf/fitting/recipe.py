@@ -10,12 +10,11 @@ from fc_tf.data.dataset import Dataset
 from fc_tf.fitting.sample import Sample
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.methods.loss_file import LearnedLoss
-from fc_tf.methods.losses import taylor_with_slope
-from fc_tf.model.embed import Embedded
 from fc_tf.model.exemplars import MAX_EXEMPLARS, Exemplars, evenly
 from fc_tf.model.head import Array, LinearHead, unit
 from fc_tf.model.head_fitting import HeadSettings, fit_head
 from fc_tf.model.model import Model
+from fc_tf.utils.isolation import load_tensorflow
 
 LOGITS_PER_SCORE = 8.4
 """From scores on ridge regression's scale, of 0 to 1, to logits."""
@@ -42,22 +41,31 @@ class Recipe(ABC):
         if not self.frozen.card.lineage:  # A trained model keeps the window that it learned with.
             preprocess = preprocess.fitted_to(dataset.images, dataset.domains)
         self.frozen = replace(self.frozen, preprocess=preprocess)
-        return Sample.to_learn(dataset, self._embedded(dataset))
+        return Sample.to_learn(dataset, self.frozen.embedded(dataset.images))
+
+    def sample(self, dataset: Dataset) -> Sample:
+        """All that the recipe needs of the network."""
+        return self.embed(dataset)
+
+    def fit(self, sample: Sample) -> Model:
+        some = evenly(sample.labels, sample.domains, MAX_EXEMPLARS)
+        exemplars = Exemplars(
+            sample.features[some],
+            sample.labels[some],
+            sample.domains[some],
+            learned=sample.digests,
+            counts=np.bincount(sample.labels),
+        )
+        head = self.frozen_head(sample, np.ones(len(sample), bool))
+        return replace(self.frozen, head=head, exemplars=exemplars)
 
     @abstractmethod
     def frozen_head(self, sample: Sample, kept: Array) -> LinearHead:
         """A head that has seen no label outside the mask `kept`."""
 
     @abstractmethod
-    def fit(self, sample: Sample) -> Model:
-        """The model of the whole sample. Its logits have the scale of a `frozen_head`'s."""
-
-    @abstractmethod
     def describe(self, sample: Sample) -> dict[str, str]:
         """Its `name`, and the `reason` for it, in words."""
-
-    def _embedded(self, dataset: Dataset) -> Embedded:
-        return self.frozen.embedded(dataset.images)
 
 
 class LinearProbe(Recipe):
@@ -69,12 +77,6 @@ class LinearProbe(Recipe):
             return replace(head.scaled(LOGITS_PER_SCORE), unit_length=True)
         return fit_head(sample.features[kept], sample.labels[kept], len(sample.classes), LOGISTIC)
 
-    def fit(self, sample: Sample) -> Model:
-        some = evenly(sample.labels, sample.domains, MAX_EXEMPLARS)
-        exemplars = Exemplars(sample.features[some], sample.labels[some], sample.domains[some])
-        head = self.frozen_head(sample, np.ones(len(sample), bool))
-        return replace(self.frozen, head=head, exemplars=exemplars)
-
     def describe(self, sample: Sample) -> dict[str, str]:
         head = "a head with a learned loss" if self.loss else "logistic regression"
         return {
@@ -83,12 +85,19 @@ class LinearProbe(Recipe):
         }
 
 
-def learned_head(loss: LearnedLoss, sample: Sample, features: Array, kept: Array) -> LinearHead:
+def learned_head(
+    loss: LearnedLoss, sample: Sample, features: Array, kept: Array, ignored: Array | None = None
+) -> LinearHead:
     """Under a loss from `learn_loss`, with its penalty and its sources' weights.
 
     Its scores have the scale of a ridge regression's. It takes features as they are.
     """
+    load_tensorflow()
+    from fc_tf.methods.losses import taylor_with_slope
+
     settings = HeadSettings(taylor_with_slope(loss.coefficients), loss.penalty)
     weights = np.array([loss.source_weights.get(name, 1.0) for name in sample.sources])
     labels, classes = sample.labels[kept], len(sample.classes)
-    return fit_head(features[kept], labels, classes, settings, weights[sample.domains[kept]])
+    return fit_head(
+        features[kept], labels, classes, settings, weights[sample.domains[kept]], ignored
+    )

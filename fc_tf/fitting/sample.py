@@ -24,6 +24,18 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
+class Shifts:
+    """Changed copies of some of a sample's images, with a row for each."""
+
+    rows: Array
+    """The originals' positions."""
+    differences: Array
+    """A copy's features, less its original's."""
+    changes: Array
+    """A mask of the `shifts.CHANGES` that made it."""
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
     """The readable rows of a dataset. Each array has an entry for each."""
 
@@ -34,6 +46,7 @@ class Sample:
     doubts: Sequence[Sequence[str]] = ()
     """What decoding dropped or doubted."""
     unreadable: int = 0
+    shifts: Shifts | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, embedded: Embedded) -> "Sample":

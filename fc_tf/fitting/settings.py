@@ -6,6 +6,7 @@ from typing import Any
 
 from fc_tf.data.config import DATASETS, DataConfig, ReadingConfig
 from fc_tf.data.dataset import Partition, read
+from fc_tf.fitting.descriptions import Classes, Descriptions, read_descriptions
 from fc_tf.methods.loss_file import LearnedLoss, find_learned, names_a_file
 from fc_tf.model.load import AUTO, BUDGETS, MODELS, ModelSettings, auto_backbones, find_model
 from fc_tf.model.model import Model
@@ -24,7 +25,7 @@ class FitSettings(ReadingConfig, ModelSettings):
     target: tuple[str, ...] = setting((), "domains that are held out, and only scored")
     sources: tuple[str, ...] = setting((), "domains to learn from, if not all the others")
     dataset: str = setting("folder", "the kind of data in `data_dir`", choices=DATASETS)
-    seed: int = setting(0, "decides the order in which fine-tuning sees the images")
+    seed: int = setting(0, "decides the simulated shifts")
     loss: str = setting("", "a file from learn_loss, to fit the heads with")
 
     @property
@@ -32,6 +33,12 @@ class FitSettings(ReadingConfig, ModelSettings):
         if self.loss not in ("", "itl") and not names_a_file(self.loss):
             raise UserError(f"`loss={self.loss}` is no file; fit takes a file from learn_loss")
         return find_learned(self.loss) if self.loss else None
+
+    def descriptions(self, classes: Classes | None) -> Descriptions:
+        descriptions = read_descriptions(classes)
+        if descriptions and self.model != AUTO:
+            raise UserError(f"only `model={AUTO}` reads words; leave out `classes`, or `model`")
+        return descriptions
 
     def partition(self, data: Any = None, labels: Any = None, **others: Any) -> Partition:
         """The sources and targets of what `read` takes; by default, of `data_dir` or `images`."""

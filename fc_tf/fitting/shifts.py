@@ -11,7 +11,12 @@ from numpy.random import Generator
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from fc_tf.data.images.decoder import Pixels
+from fc_tf.data.images.preprocess import Prepared, Preprocess
+from fc_tf.fitting.sample import Sample, Shifts
+from fc_tf.model.embed import embed_all
 from fc_tf.model.head import Array
+from fc_tf.model.model import Model
+from fc_tf.utils.errors import UserError
 
 CHANGES_AT_ONCE = 3
 
@@ -87,6 +92,21 @@ CHANGES: tuple[Callable[[Image.Image, Generator], Image.Image], ...] = (
     *(low_resolution, sharpening, noise, compression),
 )
 """In the order in which they are made: colour and polarity, framing, and then sharpness."""
+
+
+def simulate(model: Model, sample: Sample, count: int, seed: int) -> Shifts:
+    """Embeds about `count` changed copies of the sample's images."""
+    rows, repeats = originals(sample.digests, sample.domains, count)
+    copies, changes = [], []
+    outcomes = model.preprocess.prepare(sample.dataset.take(rows).images)
+    for outcome, repeat in zip(outcomes, repeats, strict=True):
+        if not isinstance(outcome, Prepared):
+            raise UserError(f"an image changed while `fit` ran: {outcome}; fit again")
+        copy, chosen = shifted(outcome.pixels, (outcome.digest, repeat, seed))
+        copies.append(copy)
+        changes.append(chosen)
+    features = embed_all(model.features, Preprocess(model.preprocess.size), copies).features
+    return Shifts(rows, features - sample.features[rows], np.array(changes))
 
 
 def shifted(pixels: Pixels, seed: tuple[int, ...]) -> tuple[Pixels, Array]:

@@ -45,13 +45,19 @@ def fit_head(
     classes: int,
     settings: HeadSettings,
     weights: Array | None = None,
+    ignored: Array | None = None,
 ) -> LinearHead:
-    """A class without examples gets a column of zeros. `weights` are the examples'."""
+    """A class without examples gets a column of zeros. `weights` are the examples'.
+
+    `ignored` are moves of the features that should not move the scores: see `damping`.
+    """
     inputs = features.astype(np.float64)
     inputs = unit(inputs) if settings.unit_length else inputs
     centre, scale = standardisation(inputs, settings.centred)
     scales = inputs.std(axis=0) + 1e-8 if settings.per_feature else np.full(len(centre), scale)
     inputs = (inputs - centre) / scales
+    damp = damping(np.zeros((0, len(centre))) if ignored is None else ignored, len(inputs))
+    inputs = damp(inputs)
     weights = np.ones(len(labels)) if weights is None else weights
     if settings.balanced:
         weights = weights * class_balanced(labels, weights)
@@ -68,7 +74,21 @@ def fit_head(
         options = {"C": 1 / settings.penalty, "max_iter": settings.iterations}
         solver = LinearSVC if settings.loss == "svm" else LogisticRegression
         kernel, bias = _dense(solver(dual=False, **options).fit(inputs, labels, weights), classes)
-    return LinearHead(centre, kernel / scales[:, None], bias, settings.unit_length)
+    return LinearHead(centre, damp(kernel.T).T / scales[:, None], bias, settings.unit_length)
+
+
+def damping(moves: Array, strength: float) -> Callable[[Array], Array]:
+    """Multiplies rows by (I + strength S)^-1/2, where S is the moves' second moment, of trace 1.
+
+    A plain penalty on a head of the damped rows is then a penalty of I + strength S on the head of
+    the rows themselves, whatever its loss.
+    """
+    if not moves.any():
+        return lambda rows: rows
+    variances, mixtures = np.linalg.eigh(moves @ moves.T.astype(np.float64))
+    axes = unit(mixtures.T @ moves)
+    cuts = 1 - (1 + strength * variances / variances.sum()) ** -0.5
+    return lambda rows: rows - (rows @ axes.T * cuts) @ axes
 
 
 def ridge(

@@ -24,19 +24,12 @@ DEFAULT_BACKBONE = "dinov2_small"
 MODELS = "a run folder, a SavedModel folder, a backbone's name, hf:OWNER/NAME or a .keras file"
 
 
-@dataclass(frozen=True)
-class Budget:
-    backbones: dict[str, int]
-    """Each one's input size. The first is the one that reads class names."""
-    tunes: bool
-
-
 BUDGETS = {
-    # At 128 px, SigLIP 2's centred output has a cosine of 0.47 to that at 224; at 160, of 0.84.
-    "quick": Budget({"siglip2_base": 160}, tunes=False),
-    "default": Budget({"siglip2_base": 224, "dinov2_small": 168}, tunes=True),
-    "best": Budget({"siglip2_base": 224, "dinov2_base": 168}, tunes=True),
+    "quick": {"siglip2_base": 160},
+    "default": {"siglip2_base": 224},
+    "best": {"siglip2_base": 224, "dinov2_small": 168},
 }
+"""Each backbone's input size. The first is the one that reads class names."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +116,7 @@ def find_model(settings: ModelSettings) -> Model:
 
 def auto_backbones(budget: str, weights: str) -> list[BackboneSettings]:
     """Those of `model=auto`. `weights` is a folder that holds theirs, for a machine offline."""
-    sizes = BUDGETS[budget].backbones
+    sizes = BUDGETS[budget]
     folder = local_path(weights, "weights")
     is_one_file = folder.is_file() or (folder / "model.safetensors").is_file()
     if weights and not (len(sizes) == 1 if is_one_file else folder.is_dir()):

@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -62,14 +62,7 @@ class Table:
 
 def read_table(file: Path, is_image: IsImage, path_column: str = "") -> Table:
     """Reads whatever `write_sheet` wrote as it was given, but for spaces around a cell."""
-    if why := why_unreadable(file):
-        raise UserError(why)
-    if file.stat().st_size > MAX_BYTES:
-        raise UserError(f"{file} is over the limit of {MAX_BYTES // 10**6} MB; drop other columns")
-    try:
-        exact = file.read_bytes().decode("utf-8-sig")
-    except UnicodeError:
-        raise UserError(f"{file} is not UTF-8 text; save it as CSV UTF-8") from None
+    exact = _text(file)
     text = io.StringIO(exact, newline=None).read()
     if file.suffix.lower() == ".xml":
         return _from_xml(file, text)
@@ -80,6 +73,17 @@ def read_table(file: Path, is_image: IsImage, path_column: str = "") -> Table:
     if found := _named_header(text, names) or _header_by_content(text, is_image):
         return _delimited(file, exact, *found, is_image)
     return _listed(file, text, is_image)
+
+
+def read_columns(file: Path, names: Sequence[str]) -> list[list[str]]:
+    """Each row's cells in the named columns, of a sheet that lists no images."""
+    exact = _text(file)
+    if found := _named_header(io.StringIO(exact, newline=None).read(), names):
+        table = _delimited(file, exact, *found, is_image=lambda cell: False)
+        keys = list(map(name_key, table.columns))
+        if all(keys.count(name) == 1 for name in names):
+            return [[row.cells[keys.index(name)] for name in names] for row in table.records]
+    raise UserError(f"{file} needs a header row with the columns {','.join(names)}, once each")
 
 
 def from_frame(frame: "DataFrame") -> Table:
@@ -98,6 +102,17 @@ def from_sidecars(sidecars: Mapping[str, Path]) -> Table:
     ]
     pattern = Path(os.path.commonpath([file.parent for file in files]), f"*{first.suffix}")
     return Table(pattern, ["image", "object"], rows, unit="file")
+
+
+def _text(file: Path) -> str:
+    if why := why_unreadable(file):
+        raise UserError(why)
+    if file.stat().st_size > MAX_BYTES:
+        raise UserError(f"{file} is over the limit of {MAX_BYTES // 10**6} MB; drop other columns")
+    try:
+        return file.read_bytes().decode("utf-8-sig")
+    except UnicodeError:
+        raise UserError(f"{file} is not UTF-8 text; save it as CSV UTF-8") from None
 
 
 def _check_rows(file: Path, count: int) -> None:
