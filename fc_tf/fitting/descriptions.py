@@ -71,8 +71,9 @@ def _pairs(classes: Classes | None) -> Iterable[tuple[Any, Any]]:
         return ((name, "") for name in (() if classes is None else classes))
     text = os.fspath(classes)
     if os.path.isfile(text) or Path(text).suffix.lower() in (".csv", ".tsv", ".txt"):
-        rows = read_columns(local_path(text, "classes"), ("name", "description"))
-        if not rows:
+        if not (file := local_path(text, "classes")).exists():
+            raise UserError(f"`classes={text}` does not exist")
+        if not (rows := read_columns(file, ("name", "description"))):
             raise UserError(f"{text} lists no class; add a row for each")
         return ((name, description) for name, description in rows)
     return ((name, "") for name in text.split(",") if name.strip())

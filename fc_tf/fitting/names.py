@@ -39,11 +39,11 @@ def embed(classes: Sequence[str], backbone: BackboneSettings, cache: Cache) -> F
 
 
 def text_encoder(backbone: BackboneSettings) -> Callable[[Sequence[str]], Floats]:
-    from fc_tf.model.engines.graph import Graph
     from fc_tf.model.engines.interpreter import Interpreter
+    from fc_tf.model.engines.litert_graph import LiteGraph
     from fc_tf.model.engines.vit import Vit
 
-    tower, graph, encoder = TextTower(backbone), Graph(), Encoder.pretrained(backbone)
+    tower, graph, encoder = TextTower(backbone), LiteGraph(), Encoder.pretrained(backbone)
     tokens = graph.reshape(graph.input((LENGTH, encoder.width)), LENGTH, encoder.width)
     sentence = Vit(graph, encoder, Weights("text", tower.tensors)).sentence(tokens)
     network = Interpreter(graph.finish({"features": sentence}))
