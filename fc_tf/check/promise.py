@@ -19,7 +19,7 @@ NOTHING = 1.0
 _TAIL = 0.025
 """On each side of the interval. Accepting every answer, if its lower end allows, takes this much of
 `RISK`, and the sequence has the rest."""
-_MIN_SHARE, _STEP = 0.1, 0.05
+_MIN_SHARE, _STEP = 0.2, 0.05
 """Of the images, the surest first: the least share that is tested, and how it grows."""
 _START = 1.5
 """The first test should cover this many times the fewest labels that could pass it."""

@@ -28,7 +28,7 @@ def world():
 
 @pytest.fixture(scope="module")
 def images(world):
-    return world.images(LABELS, lean=0.9)
+    return world.images(LABELS, lean=1.1)
 
 
 def drawn(model, images, **keywords):
@@ -42,7 +42,7 @@ def test_drift_is_from_the_images_last_fitted_or_adapted_to(world, images):
     assert checked.report["drifted"] is True and checked.threshold is None
     assert "What changed" in checked.review and "<img" not in checked.page
     adapted = model.adapt(images)
-    assert adapted.check(world.images(LABELS, lean=0.9)).report["drifted"] is False
+    assert adapted.check(world.images(LABELS, lean=1.1)).report["drifted"] is False
     assert adapted.check(familiar).report["drifted"] is True
     assert replace(model, exemplars=None).check(images).report["drifted"] is None
 
@@ -116,12 +116,12 @@ def test_a_report_becomes_a_checked_model_in_rounds(world, tmp_path, monkeypatch
 
     fill(sheet, 12, ";")
     assert execute([*command, "--overwrite"]) == 2 and "would be lost" in capsys.readouterr().err
-    assert execute(labelled) == 0 and "14 more labels" in capsys.readouterr().out
+    assert execute(labelled) == 0 and "13 more labels" in capsys.readouterr().out
     assert not fc_tf.load("out").predict("new")["accepted"].any()
-    assert pd.read_csv(sheet)["label"].notna().tolist() == [True] * 12 + [False] * 14
+    assert pd.read_csv(sheet)["label"].notna().tolist() == [True] * 12 + [False] * 13
     assert execute([*command, "--overwrite"]) == 2 and "is a model" in capsys.readouterr().err
 
-    fill(sheet, 26)
+    fill(sheet, 25)
     script = "import sys; from fc_tf.cli import execute; assert not execute(sys.argv[1:]); "
     script += "assert 'tensorflow' not in sys.modules"
     monkeypatch.setenv("PYTHONPATH", str(Path(fc_tf.__file__).parents[1]))

@@ -38,7 +38,7 @@ def fitted(encoder):
 
 @pytest.mark.parametrize("kind", ENCODERS)
 def test_each_class_peaks_on_its_own_object(kind):
-    model, corners = fitted(ENCODERS[kind]())[0], {"red": (2, 18), "blue": (18, 2)}
+    model, corners = fitted(ENCODERS[kind]())[0], {"red": (0, 20), "blue": (20, 0)}
     image = scene(np.random.default_rng(1), **corners)
     for name, corner in corners.items():
         heat = model.explain(image, name).heat_map
