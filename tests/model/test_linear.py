@@ -31,3 +31,14 @@ def test_heads_side_by_side_add_their_logits():
     features = RNG.normal(size=(5, 10))
     expected = heads[0].logits(features[:, :4]) + heads[1].logits(features[:, 4:])
     np.testing.assert_allclose(side_by_side(heads).logits(features), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("pairs", [5, 50])
+def test_ignored_moves_add_their_second_moment_to_the_penalty(pairs):
+    rng, labels = np.random.default_rng(1), np.arange(30) % 3
+    features, moves = rng.normal(size=(30, 20)), rng.normal(size=(pairs, 20))
+    scaled = (features - features.mean(axis=0)) / np.sqrt(features.var(axis=0).sum())
+    penalty = 2 * (np.eye(20) + 30 * moves.T @ moves / np.sum(moves**2))
+    kernel = np.linalg.solve(scaled.T @ scaled + penalty, scaled.T @ np.eye(3)[labels])
+    head = fit_head(features, labels, 3, HeadSettings("ridge", penalty=2), ignored=moves)
+    np.testing.assert_allclose(head.logits(features), scaled @ kernel + 1 / 3, atol=1e-6)
