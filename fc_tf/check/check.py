@@ -8,7 +8,14 @@ import numpy as np
 from fc_tf.adapt.labels import Given, Source
 from fc_tf.check import promise, report
 from fc_tf.check.drift import Reference
-from fc_tf.check.sample import Sample, Told, random_order, read_sample, require_among
+from fc_tf.check.sample import (
+    Sample,
+    Told,
+    lists_its_images,
+    random_order,
+    read_sample,
+    require_among,
+)
 from fc_tf.check.settings import CheckSettings
 from fc_tf.check.survey import Survey
 from fc_tf.model.familiarity import THRESHOLD
@@ -44,6 +51,7 @@ def check(model: Model, images: Any, labelled: Any, keywords: Settings) -> Model
         "check": {
             "images": len(survey),
             "left_out": len(survey) - len(order),
+            "lists_its_images": lists_its_images(model),
             "unfamiliar": int(np.sum(survey.unfamiliarity > THRESHOLD)),
             "compared_with": reference and reference.step,
             "drift": drift and {"shift": drift.shift, "p_value": drift.p_value},

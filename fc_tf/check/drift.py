@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from fc_tf.model.head import Array, in_blocks
+from fc_tf.model.head import AdaptedHead, Array, in_blocks
 from fc_tf.model.model import Model
 
 LEVEL = 0.01
@@ -50,9 +50,11 @@ class Reference:
         """None if it remembers too few."""
         if (known := model.exemplars) is None:
             return None
-        if known.adapted_to is not None and len(known.adapted_to):
+        if known.adapted_to is not None:
             features, step = known.adapted_to.astype(np.float32), "adapted"
             cells = model.require_head().logits(features).argmax(axis=1)
+        elif isinstance(model.head, AdaptedHead):
+            return None
         else:
             features, step = known.features.astype(np.float32), "fitted"
             cells = known.domains * len(model.classes) + known.labels

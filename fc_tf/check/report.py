@@ -44,6 +44,8 @@ def summary(report: Report) -> Iterator[tuple[str, str]]:
     if facts["left_out"]:
         used = f"{counted(facts['left_out'])} that the model learned from or asked about"
         yield "  left out", f"{used}; the figures are for the rest, which may be easier"
+    if not facts["lists_its_images"]:
+        yield "  but", "the model does not list what it learned from; keep that out of `images`"
     if facts["acceptance"]:
         yield "Accepted", _accepted(report)
 

@@ -17,7 +17,7 @@ from fc_tf.data.fingerprint import Fingerprint
 from fc_tf.data.images.decoder import name_of
 from fc_tf.data.images.preprocess import Prepared
 from fc_tf.data.readers.tables import read_table
-from fc_tf.model.head import Array
+from fc_tf.model.head import AdaptedHead, Array
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import local_path
@@ -76,6 +76,15 @@ def random_order(model: Model, digests: Array, seed: int) -> Array:
         for used in known.learned, known.chosen, known.annotations and known.annotations.digests:
             order = order if used is None else order[~np.isin(digests[order], used)]
     return order
+
+
+def lists_its_images(model: Model) -> bool:
+    """Whether `random_order` can leave out all that it has learned from."""
+    known = model.exemplars
+    if isinstance(model.head, AdaptedHead) and (known is None or known.adapted_to is None):
+        return False
+    was_trained = any(domain.name != "labelled" for domain in model.card.domains)
+    return not was_trained or (known is not None and known.learned is not None)
 
 
 def read_sample(model: Model, labelled: Any, source: Source, new_classes: Sequence[str]) -> Told:

@@ -87,8 +87,10 @@ def test_labels_that_were_chosen_or_learned_from_never_count(world, images):
 
     rows = ((digest, "", "") for digest in world.model.embedded(images).digests.tolist())
     card = replace(world.model.card, domains=(TrainingDomain("old", Fingerprint.of(rows)),))
+    unlisted = replace(world.model, card=card)
+    assert "does not list what it learned from" in unlisted.check(images[:9]).page
     with pytest.raises(UserError, match="was trained on some"):
-        replace(world.model, card=card).check(images, (images, NAMES))
+        unlisted.check(images, (images, NAMES))
 
 
 def fill(sheet, count, separator=","):
