@@ -65,6 +65,7 @@ def promises(model: Model, fold: Fold) -> Outcomes:
     rng, table = np.random.default_rng(0), model.predict(fold.images, progress=False)
     confidence = table["probability"].to_numpy()
     is_right = (table["label"] == [path.parent.name for path in fold.images]).to_numpy()
+    yield from topped_up(confidence, is_right)
     for size, wanted in PROMISES:
         case = f"{size} labels, {wanted:.0%}"
         best = unguarded(confidence, is_right, wanted)
@@ -83,6 +84,21 @@ def promises(model: Model, fold: Fold) -> Outcomes:
                 yield f"{case}{rule}: kept", is_kept
                 yield f"{case}{rule}: accepts some", len(accepted) > 0
                 yield f"{case}{rule}: accepted share", len(accepted) / len(table)
+
+
+def topped_up(confidence: Array, is_right: Array) -> Outcomes:
+    """Where 100 labels vouch for nothing at 90%, the user adds those that are asked for, once."""
+    rng = np.random.default_rng(1)
+    for rows in rng.integers(0, len(confidence), (TRIALS // 4, 100)):
+        evidence = confidence, confidence[rows], is_right[rows], 0.9
+        is_short = promise.threshold(*evidence) == promise.NOTHING
+        if needed := is_short and promise.labels_needed(*evidence):
+            more = np.append(rows, rng.integers(0, len(confidence), needed - len(rows)))
+            evidence = confidence, confidence[more], is_right[more], 0.9
+        accepted = is_right[confidence > promise.threshold(*evidence)]
+        yield "topped up once: kept", np.sum(accepted) >= 0.9 * len(accepted)
+        if needed:
+            yield "topped up once: the labels asked for were enough", len(accepted) > 0
 
 
 def unguarded(confidence: Array, is_right: Array, wanted: float) -> float:
