@@ -22,6 +22,7 @@ class Options(ModelOptions):
     format: str = setting("savedmodel", "what to write", choices=FORMATS)
     out: str = setting("", "the folder or file to write; by default `exported`, with any suffix")
     int8: bool = setting(False, "for litert: 8-bit weights, a third of the size")
+    details: bool = setting(False, "for litert and keras: all outputs, as the others have")
     student: str = setting(
         "", "export a small network taught by the model", choices=("", "resnet18", "dinov2_small")
     )
@@ -36,7 +37,7 @@ def run(options: Options, settings: Settings) -> None:
     model = find_model(options)
     # An export has no report, so it must not replace the model that it is made from.
     inputs = *options.files, options.images, str(local_path(options.model, "model") / CARD)
-    chosen = {"int8": True} if options.int8 else {}
+    chosen = {name: True for name in ("int8", "details") if getattr(options, name)}
     deployment = Deployment(options.format, options.out, options.overwrite, inputs, **chosen)
     images = input_images(options.images) if options.images or options.student else []
     if options.student:

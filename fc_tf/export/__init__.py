@@ -5,7 +5,15 @@ Each of `FORMATS` is a module here, which reads the `Model`'s description, and h
 - `write(model, path, **options)`, whose keywords are those flags of `export` that it takes;
 - `answer(path, inputs)`: the written model's outputs, by name, for images of the model's size;
 - `SUFFIX`, if it is a file. A file takes samples as they are, under any intensity window;
+- `MAX_BYTES`, if such a file has a limit;
 - `place(out)`, if it goes somewhere inside `out`.
 """
 
-FORMATS = "keras", "litert", "savedmodel", "serving"
+from collections.abc import Iterable
+
+FORMATS = "keras", "litert", "onnx", "savedmodel", "serving"
+
+
+def labels_text(classes: Iterable[object]) -> str:
+    """One name a line."""
+    return "".join(" ".join(str(name).splitlines()) + "\n" for name in classes)

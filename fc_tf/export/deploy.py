@@ -3,7 +3,6 @@
 import importlib
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,8 @@ from PIL import Image
 
 from fc_tf.data.images.decoder import ImageInput, Pixels
 from fc_tf.data.images.preprocess import Prepared, spread
+from fc_tf.export import labels_text
+from fc_tf.export.prototypes import anonymous
 from fc_tf.model.engines import FLOAT32
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
@@ -43,7 +44,8 @@ class Deployment:
     ) -> None:
         load_tensorflow()
         self.writer, self.options = importlib.import_module(f"fc_tf.export.{format}"), options
-        for name in options.keys() - inspect.signature(self.writer.write).parameters.keys():
+        self.keywords = inspect.signature(self.writer.write).parameters.keys()
+        for name in options.keys() - self.keywords:
             raise UserError(f"`format={format}` has no `{name}`; leave it out")
         suffix = getattr(self.writer, "SUFFIX", "")
         path = local_path(out or f"exported{suffix}", "out")
@@ -61,18 +63,31 @@ class Deployment:
 
         It must give `predict`'s labels for any `images`, beside the patterns that it is tried on.
         """
+        self._check_size(model)
         with self.output.writing() as scratch:
-            self.writer.write(replace(model, exemplars=None), scratch, **self.options)
+            self.writer.write(anonymous(model), scratch, **self.options)
             if self.labels:  # Writing a SavedModel checks it.
                 self._check_on_patterns(model, scratch)
             if images:
                 self._check_on_images(model, scratch, spread(images, MAX_CHECKED_IMAGES))
         if self.labels is None or not model.classes:
             return [Path(self.output.name)]
-        names = (" ".join(str(name).splitlines()) for name in model.classes)
         with self.labels.writing() as scratch:
-            write_text(scratch, "".join(f"{name}\n" for name in names))
+            write_text(scratch, labels_text(model.classes))
         return [Path(self.output.name), Path(self.labels.name)]
+
+    def _check_size(self, model: Model) -> None:
+        if not (most := getattr(self.writer, "MAX_BYTES", 0)):
+            return
+        stages = [part for one in model.encoders for part in (one.weights, one.tuned) if part]
+        count = sum(tensor.size for part in stages for tensor in part.read().values())
+        count += model.head.kernel.size if model.head else 0
+        if (size := count * (1 if self.options.get("int8") else 4)) > most:
+            may_round = "int8" in self.keywords and count <= most
+            raise UserError(
+                f"{self.output.name} would take {size / 1e9:.1f} GB, and such a file holds "
+                f"{most / 1e9:g}; use {'`int8` or ' if may_round else ''}`format=savedmodel`"
+            )
 
     def _check_on_patterns(self, model: Model, path: Path) -> None:
         pixels = _patterns(model.preprocess.size)

@@ -146,7 +146,7 @@ def test_a_student_learns_from_unlabelled_images_and_states_its_cost(paint, caps
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--format=onnx"], "one of: keras, litert, savedmodel, serving"),
+        (["--format=coreml"], "one of: keras, litert, onnx, savedmodel, serving"),
         (["--format=litert", "--out=model.bin"], "ends in .tflite"),
         (["--int8"], "has no --int8"),
         (["--format=serving", "--out=."], "no numbered model"),

@@ -15,7 +15,7 @@ from fc_tf.cli import execute
 from fc_tf.model import engines
 from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.engines import litert
-from fc_tf.model.engines.graph import Graph
+from fc_tf.model.engines.litert_graph import LiteGraph
 from fc_tf.model.engines.interpreter import Interpreter
 from fc_tf.utils.cache import NO_CACHE, Cache
 
@@ -80,7 +80,7 @@ def test_rotation_saves_rows_that_have_an_outlier():
     rng = np.random.default_rng(0)
     rows, kernel = (rng.normal(size=shape).astype(np.float32) for shape in [(20, 512), (32, 512)])
     rows[:, 3] = 100
-    graph = Graph(int8=True)
+    graph = LiteGraph(int8=True)
     outputs = {"features": graph.dense(graph.reshape(graph.input(rows.shape), *rows.shape), kernel)}
     rotated = Interpreter(graph.finish(outputs)).features([rows])
     steps = np.ptp(rows, axis=1, keepdims=True) / 255
