@@ -67,7 +67,8 @@ def _output(options: Options) -> Output:
         return Output.model_folder(options.out, options.overwrite, [options.images])
     sheet, labelled = folder / TO_CHECK, local_path(options.labelled, "labelled")
     is_own = sheet.is_file() and labelled.is_file() and filecmp.cmp(sheet, labelled, shallow=False)
-    if is_own and len(read_table(sheet, os.path.isfile).columns) > 2:
+    records = read_table(sheet, os.path.isfile).records if is_own else []
+    if any(sum(map(bool, record.cells)) > 2 for record in records):
         raise UserError(f"the further columns of {sheet} would be lost; give another --out")
     inputs = [options.images] if is_own else [options.images, labelled]
     overwrite = options.overwrite or is_check_report(folder)
