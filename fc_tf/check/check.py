@@ -83,6 +83,7 @@ def _vouched(
         "right": int(np.sum(sample.is_right)),
         "wrong": int(np.sum(~sample.is_right & ~sample.is_skipped)),
         "skipped": int(np.sum(sample.is_skipped)),
+        "unknown_classes": sorted(set(sample.labels) - {*model.classes, None}),
         "drawn_by_check": sample.was_drawn,
         "more_labels": needed and needed - size,
     }

@@ -16,7 +16,7 @@ from fc_tf.check.survey import Survey
 from fc_tf.model.familiarity import THRESHOLD
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
-from fc_tf.utils.text import counted, render_page
+from fc_tf.utils.text import counted, render_page, some
 
 _MAX_PICTURES, _MAX_TO_LABEL, _MAX_CLASSES = 8, 300, 30
 """On the page: in a gallery, in that of the images to label, and in the table."""
@@ -73,6 +73,8 @@ def _accuracy(report: Report) -> Iterator[tuple[str, str]]:
     if counts["skipped"]:
         effect = "the estimate leaves them out; the lower end and the threshold count them as wrong"
         yield "  skipped", f"{counted(counts['skipped'])} of the sample, unlabelled: {effect}"
+    if names := some(map(repr, counts["unknown_classes"])):
+        yield "  unknown", f"labels of classes that the model lacks count as wrong: {names}"
     if not counts["drawn_by_check"]:
         yield "  but", "`check` did not draw this sample; the figures hold only if it is random"
 

@@ -40,6 +40,7 @@ class Sample:
 
     rows: Array
     """Of the survey."""
+    labels: Array
     is_right: Array
     is_skipped: Array
     was_drawn: bool
@@ -62,7 +63,7 @@ class Sample:
             _require_random(survey.confidence[order], places)
         labels = np.array([one and one.label for one in given], object)[places]
         rows = order[places]
-        return cls(rows, labels == survey.labels[rows], np.equal(labels, None), was_drawn)
+        return cls(rows, labels, labels == survey.labels[rows], np.equal(labels, None), was_drawn)
 
 
 def random_order(model: Model, digests: Array, seed: int) -> Array:

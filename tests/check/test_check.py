@@ -69,6 +69,12 @@ def test_hard_images_that_are_skipped_or_left_out_do_not_flatter(world, images):
         assert checked.report["accepted_share"] < 1 and "count them as wrong" in checked.page
 
 
+def test_a_class_that_the_model_lacks_is_wrong_and_is_named(world):
+    familiar = world.images(LABELS[:4], lean=0)
+    checked = world.model.check(familiar, (familiar, [*NAMES[:3], "durian"]))
+    assert checked.report["measured_accuracy"]["estimate"] == 0.75 and "durian" in checked.page
+
+
 def test_labels_that_were_chosen_or_learned_from_never_count(world, images):
     adapted = world.model.adapt(images, (images[:30], NAMES[:30]))
     asked = [row["position"] for row in adapted.report["to_label"]]
