@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+INSTALL ?= $(BIN)/python -m pip install
+# The workers fill the cores already, and the threads of a library spin while they wait for one.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 LOKY_MAX_CPU_COUNT=1
 
 .PHONY: run test lint benchmark
 
@@ -8,7 +11,7 @@ run: $(READY)
 	$(BIN)/python main.py --flagfile=flags/rotated_mnist.cfg --compare_with_agg $(FLAGS)
 
 test: $(READY)
-	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
+	$(ONE_THREAD) $(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -19,7 +22,10 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.speed $(FLAGS)
 
+# Tests run exports in MediaPipe and OpenVINO, and need none of their dependencies.
+# Later MediaPipes send usage metrics, with no way to turn that off.
 $(READY): requirements.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(INSTALL) --quiet --requirement requirements.txt
+	$(INSTALL) --quiet --no-deps mediapipe==0.10.32 openvino==2026.5.1
 	touch $@

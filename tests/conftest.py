@@ -1,4 +1,5 @@
 import functools
+import gc
 import logging
 import os
 import random
@@ -15,6 +16,9 @@ import fc_tf  # noqa: F401  (sets TensorFlow's environment before any test impor
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("FC_TF_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+# TensorFlow's modules and graphs are millions of objects, which the collector would keep visiting.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -84,6 +88,7 @@ def unusual_host(capfd):
         keras_value = float(keras.random.uniform((), dtype="float32"))
         return random.random(), np.random.rand(), float(tf.random.uniform([])), keras_value
 
+    gc.collect()  # An earlier test's litter may warn as it goes.
     logging.getLogger("fc_tf").handlers = [logging.NullHandler()]  # Undoes earlier commands.
     keras.config.set_dtype_policy("mixed_bfloat16")
     keras.config.set_floatx("float16")

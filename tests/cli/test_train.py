@@ -186,8 +186,9 @@ def test_signals_and_kills_lose_nothing(tmp_path, capsys):
 
     whole = RunFolder(tmp_path / "whole")
     # This process keeps the threads that an earlier test set, which would change the rounding.
-    for arguments in (broken, [*command, f"--run_dir={whole.path}"]):
-        subprocess.run([sys.executable, ROOT / "main.py", *arguments], check=True)
+    both = [broken, [*command, "--checkpoint_every=600", f"--run_dir={whole.path}"]]
+    program = f"from fc_tf.cli import execute; assert list(map(execute, {both})) == [0, 0]"
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
     assert folder.read_result()["resumed_from_step"] > 0
     np.testing.assert_array_equal(weights(folder.path), weights(whole.path))
     assert folder.read_metrics() == whole.read_metrics()

@@ -1,5 +1,7 @@
 """What every method must do. `test_replicas.py` adds that two replicas equal one."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -12,29 +14,35 @@ from fc_tf.training import checkpoints
 from fc_tf.training.engine import Engine
 from fc_tf.training.run_folder import RunFolder
 from fc_tf.training.train import _check_method
-from fc_tf.training.trainer import Trainer
-from fc_tf.utils.errors import Interrupted
+from fc_tf.training.trainer import Records
 
-STEPS = 90
+STEPS, HALFWAY = 90, 47
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
 def train(folder, method):
-    config = toy.config(method=method, steps=STEPS, eval_every=10, steps_per_call=7)
-    toy.run(config, folder)
+    periods = {"eval_every": 10, "steps_per_call": 7, "checkpoint_every": HALFWAY}
+    toy.run(toy.config(method=method, steps=STEPS, **periods), folder)
     return folder.read_result(), checkpoints.load(folder.checkpoint("best"))["groups"]
 
 
 @every_method
 def test_learns_traces_once_and_resumes_exactly(method, tmp_path, monkeypatch):
-    traces = []
-    apply_step, call = Engine.apply_step, Trainer._call
+    traces, stopped = [], RunFolder(tmp_path / "stopped")
+    apply_step, save = Engine.apply_step, Records._save
 
     def counted(self, step, *arguments):
         traces.append(step)
         return apply_step(self, step, *arguments)
 
+    def copied_halfway(self):
+        """As a stop would leave it. The run goes on, which spares tracing a third."""
+        save(self)
+        if self.progress.step == HALFWAY:
+            shutil.copytree(self.folder.path, stopped.path)
+
     monkeypatch.setattr(Engine, "apply_step", counted)
+    monkeypatch.setattr(Records, "_save", copied_halfway)
     result, weights = train(RunFolder(tmp_path / "whole"), method)
     assert result["validation_accuracy"] > 0.9
     assert len(traces) == len(set(traces))
@@ -42,17 +50,8 @@ def test_learns_traces_once_and_resumes_exactly(method, tmp_path, monkeypatch):
     if not result["steps"]:
         return
 
-    def stopped_halfway(self, *arguments):
-        call(self, *arguments)
-        if not self.records.resumed_from and self.progress.step > STEPS // 2:
-            self._stop.set()
-
-    monkeypatch.setattr(Trainer, "_call", stopped_halfway)
-    broken = RunFolder(tmp_path / "broken")
-    with pytest.raises(Interrupted):
-        train(broken, method)
-    resumed, resumed_weights = train(broken, method)
-    assert STEPS // 2 < resumed["resumed_from_step"] < STEPS
+    resumed, resumed_weights = train(stopped, method)
+    assert resumed["resumed_from_step"] == HALFWAY
     np.testing.assert_array_equal(toy.flat(resumed_weights), toy.flat(weights))
 
 

@@ -22,8 +22,8 @@ class Command(NamedTuple):
     """Files or folders, each of which is replaced as a whole. The first holds the answer."""
     reads: str = ""
     """Patterns of stored files."""
-    keeps: str = ""
-    """Files that it does not write again when it is rerun. It is killed just after each."""
+    milestones: str = ""
+    """Files with which a part of its work ends, if it resumes. It is killed just after each."""
 
 
 SET_UP = (
@@ -38,18 +38,20 @@ SET_UP = (
 STREET = "--images=photos/street --overwrite"
 WRITERS = {
     "train": Command(
-        f"train {TRAINING} --run_dir=new", "new/result.json new/export", keeps="new/result.json"
+        f"train {TRAINING} --run_dir=new",
+        "new/result.json new/export",
+        milestones="new/result.json",
     ),
     "learn_loss": Command(
         f"learn_loss {SEARCH} --run_dir=new",
         "new/loss.json new/result.json",
-        keeps="new/result.json",
+        milestones="new/result.json",
     ),
     "sweep": Command(
         f"{SWEEP} --seeds=2 --study_dir=study",
         "study/agg/street/seed2/result.json study/study.json",
         SCORED,
-        keeps="study/agg/street/seed2/result.json study/study.json",
+        milestones="study/agg/street/seed2/result.json study/study.json",
     ),
     "report": Command("report --study_dir=study", REPORTS, f"{SCORED} study/report.json"),
     "analyse_losses": Command(
@@ -61,9 +63,20 @@ WRITERS = {
     "adapt": Command(
         f"adapt --model=model {STREET} --out=out", "out", "model/assets.extra/*exemplars*"
     ),
+    "check": Command(
+        f"check --model=model {STREET} --out=checked", "checked", "model/assets.extra/*exemplars*"
+    ),
+    "check --labelled": Command(
+        f"check --model=model {STREET} --labelled=photos/street --out=out", "out"
+    ),
     "learn_critic": Command(f"learn_critic {CRITIC} --overwrite --out=out.json", "out.json"),
     "embed": Command(f"embed --model=run {STREET} --out=out.npz", "out.npz", "run/export/**/*.*"),
-    "predict": Command(f"predict --model=model {STREET} --out=out.csv", "out.csv", "model/**/*.*"),
+    "predict": Command(
+        f"predict --model=model {STREET} --out=out.csv",
+        "out.csv",
+        "model/**/*.*",
+        milestones="out.csv",
+    ),
     "export": Command(
         "export --model=model --format=savedmodel --overwrite --out=out",
         "out",
@@ -94,8 +107,8 @@ READERS = {name: command for name, command in WRITERS.items() if command.reads} 
     ),
 }
 
-_VARYING = {"timing", "seconds", "resumed_from_step", "step_ms", "train_seconds"}
-_UNREPEATABLE = {"fingerprint.pb", "saved_model.pb", "variables.index"}
+_VARYING = {"timing", "seconds", "resumed_from_step", "step_ms", "train_seconds", "checksums"}
+_UNREPEATABLE = {"saved_model.pb", "variables.index"}
 
 
 def content(path):

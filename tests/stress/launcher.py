@@ -4,6 +4,7 @@ A line on standard input lists jobs to run at once, and one on standard output t
 """
 
 import contextlib
+import gc
 import importlib
 import io
 import json
@@ -87,12 +88,14 @@ def finish(process, reader):
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
+    gc.set_threshold(50_000)
     for module in pkgutil.walk_packages(fc_tf.__path__, "fc_tf."):
         importlib.import_module(module.name)
     # test_sweep.py kills real workers.
     sys.modules["fc_tf.studies.sweep"].run_in_workers = lambda work, runs, jobs: (
         (run, work(run)) for run in runs
     )
+    gc.freeze()  # Or a child's first collection would copy every page.
     for line in sys.stdin:
         started = [start(job) for job in json.loads(line)]
         print(json.dumps([finish(*one) for one in started]), flush=True)

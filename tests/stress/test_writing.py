@@ -23,7 +23,8 @@ def files():
 
 
 def test_every_command_is_tried():
-    assert COMMANDS.keys() <= {command.line.split()[0] for command in WRITERS.values()}
+    tried = {command.line.split()[0] for command in WRITERS.values()}
+    assert COMMANDS.keys() - tried == {"serve"}  # It runs until it is stopped: see tests/serve.
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -39,7 +40,8 @@ def test_a_kill_a_full_disk_and_a_rival_leave_nothing_half_written(name, launch,
     in_place = map(Path, undisturbed["in_place"])
     assert not [path for path in in_place for out in outputs if path.is_relative_to(out)]
     written = [path for path in expected_files for out in outputs if path.is_relative_to(out)]
-    largest = max(path.stat().st_size for path in written)
+    # A link takes no room.
+    largest = max(path.stat().st_size for path in written if path.stat().st_nlink == 1)
     reset()
 
     def check_whole():
@@ -66,5 +68,5 @@ def test_a_kill_a_full_disk_and_a_rival_leave_nothing_half_written(name, launch,
     moments = range(1, undisturbed["changes"] + 1)
     # An even draw would seldom meet the last few, when the outputs are put in place.
     kill_and_finish(rng.choice(rng.choice([moments, moments, moments[-6:]])), job, job)
-    for kept in WRITERS[name].keeps.split():
-        kill_and_finish(undisturbed["renamed"][kept] + 1, job)
+    for milestone in WRITERS[name].milestones.split():
+        kill_and_finish(undisturbed["renamed"][milestone] + 1, job)

@@ -21,20 +21,26 @@ WORKER = [sys.executable, replica_worker.__file__]
 CRITIC_VARIANTS = [f"feature_critic+{flag}" for flag in ("critic=flatten", "meta_gradient=exact")]
 
 
-def assert_same(path, tmp_path, methods):
+def on_one_device(tmp_path, *methods):
     replica_worker.main(tmp_path / "single.npz", "single", *methods)
-    one, two = np.load(tmp_path / "single.npz"), np.load(path)
-    assert {name.partition("/")[0] for name in two} == set(methods)
+    one = np.load(tmp_path / "single.npz")
+    assert {name.partition("/")[0] for name in one} == set(methods)
+    return one
+
+
+def assert_same(one, two):
+    assert set(one) == set(two)
     errors = {k: np.linalg.norm(two[k] - one[k]) / (np.linalg.norm(one[k]) or 1) for k in one}
     assert {name: error for name, error in errors.items() if not error < 2e-5} == {}
 
 
 def test_two_replicas_equal_one_for_every_method(tmp_path):
     methods = [name for name, entry in METHODS.items() if not entry.single_device] + CRITIC_VARIANTS
-    subprocess.run(
-        [*WORKER, tmp_path / "two.npz", "mirrored", *methods], env=ENVIRONMENT, check=True
-    )
-    assert_same(tmp_path / "two.npz", tmp_path, methods)
+    command = [*WORKER, tmp_path / "two.npz", "mirrored", *methods]
+    with subprocess.Popen(command, env=ENVIRONMENT) as mirrored:
+        one = on_one_device(tmp_path, *methods)
+    assert mirrored.returncode == 0
+    assert_same(one, np.load(tmp_path / "two.npz"))
 
 
 @pytest.fixture
@@ -66,9 +72,10 @@ def test_two_workers_equal_one(start_workers, tmp_path):
     workers = start_workers(
         lambda index: [*WORKER, tmp_path / f"{index}.npz", "multi_worker", "feature_critic"]
     )
+    one = on_one_device(tmp_path, "feature_critic")
     assert [worker.wait(300) for worker in workers] == [0, 0]
     for index in range(2):
-        assert_same(tmp_path / f"{index}.npz", tmp_path, ["feature_critic"])
+        assert_same(one, np.load(tmp_path / f"{index}.npz"))
 
 
 def test_restarting_after_a_worker_is_killed_resumes_the_run(start_workers, tmp_path):
