@@ -22,7 +22,7 @@ class ServiceSettings:
     max_megabytes: int = setting(32, "the largest body; past it, 413", minimum=1)
     max_queue: int = setting(256, "the most images that may wait; past it, 503", minimum=1)
     images: str = setting("", "a folder of images to label, in the review page at /")
-    labels: str = setting("", "the sheet that the page keeps its labels in; by default labels.csv")
+    labels: str = setting("", "the sheet that the page fills in; by default <images>_labels.csv")
     out: str = setting("", "the folder that the page saves its model in; by default `reviewed`")
 
     def read_token(self) -> str:
