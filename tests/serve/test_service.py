@@ -29,6 +29,7 @@ from fc_tf.serve import uploads
 from fc_tf.serve.app import create_app
 from fc_tf.serve.settings import ServiceSettings
 from fc_tf.utils.cache import Cache
+from fc_tf.utils.errors import UserError
 
 TOKEN = "0123456789abcdef"
 
@@ -302,6 +303,13 @@ def test_a_busy_port_and_a_missing_extra_take_one_line(refusal, monkeypatch):
         assert re.search(f"{flag}: address already in use", refusal(flag))
     monkeypatch.setitem(sys.modules, "fastapi", None)
     assert "pip install 'fc_tf[serve]'" in refusal()
+
+
+def test_python_takes_the_flags_as_keywords(model):
+    with pytest.raises(UserError, match="did you mean 'port'"):
+        model.serve(prot=0)
+    with pytest.raises(UserError, match="`port=70000` is too large"):
+        model.serve(port=70_000)
 
 
 def test_sigterm_lets_a_request_finish(tiny, tmp_path):
