@@ -4,6 +4,7 @@ This process reads, decodes and caches. Workers are sent pixels, and weights whe
 so they need neither the user's files nor the network.
 """
 
+import asyncio
 import functools
 import logging
 import pickle
@@ -44,6 +45,8 @@ _CONNECT_SECONDS = 3
 _POLL_SECONDS = 1
 
 _current: ContextVar["Workers | None"] = ContextVar("cluster", default=None)
+_uploaded: ContextVar[Mapping[str, Tensors]] = ContextVar("uploaded")
+"""On a worker: the weights that came with this task, by digest."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,9 @@ def on_cluster(address: str | None) -> Iterator[None]:
     if not address:
         yield
         return
-    with closing(_connect(address)) as client, closing(Workers(client, address)) as workers:
+    with closing(Workers(address)) as workers:
+        if not workers.slots():
+            log.warning("`cluster=%s` has no worker yet; waiting for one", address)
         before = _current.set(workers)
         try:
             yield
@@ -82,17 +87,24 @@ class WorkersKeepDying(RunFailed):
 
 
 class Workers:
-    def __init__(self, client: Any, address: str) -> None:
-        self._client, self._address = client, address
+    def __init__(self, address: str) -> None:
+        self._client, self._address = _connect(address), address
         self._threads, self._closed = thread_pool(MAX_CALLS), threading.Event()
         self._uploads: dict[str, Any] = {}
         self._uploading = threading.Lock()
-        if not self._slots():
-            log.warning("`cluster=%s` has no worker yet; waiting for one", address)
 
     def close(self) -> None:
+        from distributed.utils import silence_logging_cmgr
+
         self._closed.set()
-        self._threads.shutdown(cancel_futures=True)
+        with silence_logging_cmgr(logging.CRITICAL):  # A lost scheduler would print a traceback.
+            self._threads.shutdown(cancel_futures=True)
+            self._client.close()
+
+    def slots(self) -> int:
+        """How many tasks can run at once. Workers come and go."""
+        with self._watching():
+            return int(sum(self._client.nthreads().values()))
 
     def in_thread(self, work: Callable[[T], Result], given: T) -> Future[Result]:
         """Starts work of this process that will mostly wait for the workers."""
@@ -103,7 +115,7 @@ class Workers:
         begun: deque[Future[Result]] = deque()
         for chunk in chunks:
             begun.append(self.in_thread(work, chunk))
-            while len(begun) > min(1 + 2 * self._slots() // _TASKS_PER_CHUNK, MAX_CALLS):
+            while len(begun) > min(1 + 2 * self.slots() // _TASKS_PER_CHUNK, MAX_CALLS):
                 yield begun.popleft().result()
         while begun:
             yield begun.popleft().result()
@@ -116,13 +128,15 @@ class Workers:
         """`run(encoder, pixels, cache=...)`, in parts. The cache is the worker's own."""
         parts = np.array_split(pixels, min(_TASKS_PER_CHUNK, len(pixels)))
         tasks = [partial(_features, run, encoder.to_json(), part) for part in parts]
-        answers = []
-        for task, future in zip(tasks, list(map(self._submit, tasks)), strict=True):
-            answer = self._result(future)
-            if isinstance(answer, str):
-                there = {"workers": [answer], "allow_other_workers": True}
-                answer = self._result(self._submit(task, self._upload(encoder), **there))
-            answers.append(answer)
+        futures = list(map(self._submit, tasks))
+        answers, again = [], {}
+        for index, future in enumerate(futures):
+            answers.append(self._result(future))
+            if isinstance(answers[index], str):  # That worker lacks the weights.
+                there = {"workers": [answers[index]], "allow_other_workers": True}
+                again[index] = self._submit(tasks[index], self._upload(encoder), **there)
+        for index, future in again.items():
+            answers[index] = self._result(future)
         return np.concatenate(answers)
 
     def _upload(self, encoder: Encoder) -> Any:
@@ -158,14 +172,10 @@ class Workers:
                     raise CancelledError
             return future.result()
 
-    def _slots(self) -> int:
-        """How many tasks can run at once. Workers come and go."""
-        with self._watching():
-            return int(sum(self._client.nthreads().values()))
-
     @contextmanager
     def _watching(self) -> Iterator[None]:
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
         given = f"`cluster={self._address}`"
         try:
@@ -176,7 +186,8 @@ class Workers:
         except KilledWorker:
             raise WorkersKeepDying(f"the workers of {given} keep dying; see their logs") from None
         except Exception as error:
-            if self._client.status == "running" and not isinstance(error, CancelledError):
+            is_cut_off = isinstance(error, CancelledError | CommClosedError)
+            if self._client.status == "running" and not is_cut_off:
                 raise
             raise RunFailed(f"lost {given}; run the same command again to go on") from None
 
@@ -185,37 +196,27 @@ def _connect(address: str) -> Any:
     if not isinstance(address, str):
         raise UserError("`cluster` must be a scheduler's address, as in `cluster=tcp://host:8786`")
     try:
-        from distributed import Client
+        from distributed import Client, Security, rpc
     except ImportError:
         raise UserError("`cluster` needs Dask; pip install 'fc_tf[cluster]'") from None
+
+    async def greet() -> None:
+        """A `Client` would wait for ever on a port that is open, but not a scheduler's."""
+        async with rpc(address, connection_args=Security().get_connection_args("client")) as peer:
+            identity = await asyncio.wait_for(peer.identity(), _CONNECT_SECONDS)
+        if identity["type"] != "Scheduler":
+            raise ValueError(f"it is a {identity['type']}'s")
+
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        with thread_pool(1) as thread:  # In a notebook, this thread has an event loop already.
+            thread.submit(asyncio.run, greet()).result()
+        return Client(address, set_as_default=False)
     except Exception as error:  # Each transport has errors of its own.
-        cause = first_line(error.__cause__ or error) or "timed out"
+        cause = first_line(error) or f"waited {_CONNECT_SECONDS} s"
         raise UserError(
             f"no Dask scheduler answers at `cluster={address}` ({cause}); "
             "give the address that `dask scheduler` prints"
         ) from None
-
-
-class _HeldWeights:
-    """What a worker has of some weights. Engines keep what they built for as long as this lives."""
-
-    def __init__(self, digest: str) -> None:
-        self.tensors: Tensors | None = None
-        self.weights = Weights(digest, self._read)
-
-    def _read(self) -> Tensors:
-        if self.tensors is None:
-            raise _WeightsNeeded
-        return dict(self.tensors)
-
-
-class _WeightsNeeded(BaseException):
-    """No `Exception`, so that no engine takes it for a failure of its own."""
-
-
-_held = functools.lru_cache(4)(_HeldWeights)
 
 
 def _features(
@@ -227,11 +228,28 @@ def _features(
     """Runs on a worker. One that needs the weights answers with its address."""
     from distributed import get_worker
 
-    for digest, tensors in (uploaded or {}).items():
-        _held(digest).tensors = tensors
-    encoder = Encoder.from_json(description, lambda digest: _held(digest).weights)
+    before = _uploaded.set(uploaded or {})
     try:
         with isolated_state(progress=False):
+            encoder = Encoder.from_json(description, _weights_on_worker)
             return run(encoder, pixels, cache=Cache(cache_root()))
     except _WeightsNeeded:
         return str(get_worker().address)
+    finally:
+        _uploaded.reset(before)
+
+
+@functools.lru_cache(4)
+def _weights_on_worker(digest: str) -> Weights:
+    """The last few are kept, since engines keep what they built for as long as these live."""
+
+    def read() -> Tensors:
+        if digest not in _uploaded.get():
+            raise _WeightsNeeded
+        return dict(_uploaded.get()[digest])
+
+    return Weights(digest, read)
+
+
+class _WeightsNeeded(BaseException):
+    """No `Exception`, so that no engine takes it for a failure of its own."""

@@ -9,12 +9,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import dask
 import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster
+from tiny_models import transformer, with_head
 
 import fc_tf
+from fc_tf.backbones.entry import DINOV2
 from fc_tf.cli import execute
 from fc_tf.model import cluster, embed, engines
 from fc_tf.studies.workers import WorkerDied, run_on_cluster
@@ -30,13 +33,15 @@ def loopback(workers):
 
 @pytest.fixture(scope="module")
 def client():
-    with loopback(2) as started, Client(started, set_as_default=False) as client:
+    # Else the cluster forgets a killed worker that is slow to start again.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, loopback(2) as started, Client(started, set_as_default=False) as client:
         yield client
 
 
 @pytest.fixture
 def address(client):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=300)
     return client.scheduler.address
 
 
@@ -99,10 +104,6 @@ def test_the_commands_equal_one_machines(model, tiny, address, no_network_here):
 
 def test_workers_that_die_lose_nothing(model, client, address):
     """All of them at once, so that no copy of the weights is left on any."""
-    from tiny_models import transformer, with_head
-
-    from fc_tf.backbones.entry import DINOV2
-
     model = with_head(transformer(DINOV2, 24, seed=1)).on_engine("litert")
     images, before = sorted(Path("photos").glob("*/*")), client.run(os.getpid)
     with cluster.on_cluster(address):
@@ -152,7 +153,9 @@ def test_a_run_is_stopped_when_its_sweep_is(address, tmp_path):
     run += f"\nfinally: os.rmdir({str(mark)!r})"
 
     def wait_until(exists):
+        deadline = time.monotonic() + 300
         while mark.exists() != exists:
+            assert time.monotonic() < deadline
             time.sleep(0.05)
 
     with cluster.on_cluster(address):
@@ -170,7 +173,6 @@ def test_a_worker_of_another_release_is_refused(model, address, monkeypatch):
 
 def test_it_waits_for_a_worker_until_the_scheduler_is_lost(model, monkeypatch):
     with loopback(0) as empty, pytest.raises(RunFailed, match="lost `cluster="):
-        monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
         monkeypatch.setattr(cluster.log, "warning", lambda *_: empty.close())
         model.embed("photos", cluster=empty.scheduler_address)
 
