@@ -29,11 +29,14 @@ def serve(model: Model, **keywords: Any) -> None:
     from threadpoolctl import threadpool_limits
 
     from fc_tf.serve.app import create_app
+    from fc_tf.serve.review import review_router
 
     model.require_head()
     token = settings.read_token()
     _listen(settings.host, settings.port).close()
     page = None
+    if settings.images:
+        page = review_router(model, settings.images, settings.labels, settings.out)
     config = uvicorn.Config(
         create_app(model, settings, token, page),
         log_config=None,
