@@ -28,7 +28,7 @@ class Options(ModelOptions):
     )
     images: str = setting("", "some to check its labels on, or for a student to learn from")
     student_size: int = setting(0, "the student's input side; 0 is its default", maximum=1024)
-    student_steps: int = setting(400, "the student's training steps, of 32 images")
+    student_steps: int = setting(0, "fine-tuning steps; by default 400, or none for dinov2_small")
 
 
 def run(options: Options, settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from fc_tf.utils.files import AnyPath, local_path, write_text
 from fc_tf.utils.isolation import load_tensorflow
 from fc_tf.utils.outputs import Output
 
+log = logging.getLogger(__name__)
+
 LABELS = ".labels.txt"
 MAX_CHECKED_IMAGES = 200
 
@@ -29,6 +32,8 @@ _TOLERANCE, _INT8_TOLERANCE = 1e-3, 0.06
 """On the features, relative to their length."""
 _TIE = 0.02
 """Between two probabilities. Rounding may settle such a tie either way."""
+_MAX_INT8_SHARE = 0.05
+"""Of the images, whose labels 8 bits may change."""
 
 
 class Deployment:
@@ -96,7 +101,9 @@ class Deployment:
         error = np.linalg.norm(served["features"] - features) / np.linalg.norm(features)
         if error > (_INT8_TOLERANCE if self.options.get("int8") else _TOLERANCE) or np.isnan(error):
             raise self._failure(f"its features are {error:.1%} from the model's")
-        if model.head and (count := _other_labels(served, model.head.probabilities(features))):
+        # From its own features, since a sharp head would magnify what rounding did to them.
+        expected = model.head and model.head.probabilities(served["features"])
+        if expected is not None and (count := _other_labels(served, expected)):
             raise self._failure(f"it labels {count} of {len(pixels)} test patterns otherwise")
 
     def _check_on_images(self, model: Model, path: Path, images: Sequence[ImageInput]) -> None:
@@ -105,8 +112,12 @@ class Deployment:
         if not len(pixels):
             raise UserError("none of the files in `images` could be read as an image")
         predicted = model.require_head().probabilities(model.features(pixels, keep=False))
-        if count := _other_labels(self._answer(model, path, pixels), predicted):
-            raise self._failure(f"it labels {count} of {len(pixels)} images otherwise than predict")
+        count = _other_labels(self._answer(model, path, pixels), predicted)
+        difference = f"it labels {count} of {len(pixels)} images otherwise than predict"
+        if count > (_MAX_INT8_SHARE * len(pixels) if self.options.get("int8") else 0):
+            raise self._failure(difference)
+        if count:
+            log.warning("in 8 bits, %s", difference)
 
     def _answer(self, model: Model, path: Path, pixels: Pixels) -> dict[str, Array]:
         inputs: Array = pixels

@@ -1,11 +1,13 @@
 """A small model that learns to give a large one's answers, on images that need no labels."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from sklearn.linear_model import RidgeCV
 
 from fc_tf.backbones.base import Backbone, in_series
 from fc_tf.backbones.build import BackboneSettings
@@ -16,11 +18,13 @@ from fc_tf.data.splits import grouped_folds
 from fc_tf.model.encoder import Encoder
 from fc_tf.model.engines import FLOAT32
 from fc_tf.model.engines.tensorflow import Forward
+from fc_tf.model.exemplars import MAX_EXEMPLARS, Exemplars, evenly
 from fc_tf.model.head import Array, LinearHead
-from fc_tf.model.head_fitting import HeadSettings, balanced, fit_head
+from fc_tf.model.head_fitting import HeadSettings, balanced, fit_head, standardisation
 from fc_tf.model.model import Model
 from fc_tf.training.assembly import train_in_memory
 from fc_tf.training.resolve import make_config
+from fc_tf.utils.cache import NO_CACHE
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.isolation import seeded
 from fc_tf.utils.text import counted, some
@@ -29,6 +33,8 @@ log = logging.getLogger(__name__)
 
 MAX_IMAGES = 20_000
 _FOLDS = 5
+_PENALTIES = np.logspace(-3, 1, 9)
+_USUAL_STEPS = 400
 _TRAINING = {
     "method": "agg",
     "batch_size": 32,
@@ -49,48 +55,78 @@ class Distilled:
 
 
 def distil(
-    teacher: Model, paths: Sequence[Path], backbone: BackboneSettings, steps: int
+    teacher: Model, paths: Sequence[Path], backbone: BackboneSettings, steps: int = 0
 ) -> Distilled:
-    """Trains on the teacher's labels (hard distillation: Touvron et al. 2021)."""
-    answers = teacher.predict(spread(paths, MAX_IMAGES)).dropna(subset="label")
+    """Without `steps`, a transformer stays as it is, and only a head is fitted."""
+    paths = spread(paths, MAX_IMAGES)
+    seen = teacher.embedded(paths)
+    paths = list(itertools.compress(paths, seen.readable))
+    features, digests, thumbnails = seen.readable_parts()
+    logits = teacher.require_head().logits(features)
+    labels, names = logits.argmax(axis=1), np.array(list(map(str, teacher.classes)))
+    is_held = _held_out(labels, find_copies(digests, thumbnails).groups, names)
+
+    encoder = Encoder.pretrained(backbone)
     preprocess = replace(teacher.preprocess, size=backbone.image_size)
-    outcomes = list(preprocess.prepare(answers["path"]))
-    prepared = [one for one in outcomes if isinstance(one, Prepared)]
-    answers = answers.loc[[isinstance(one, Prepared) for one in outcomes]]
-    labels = np.array([teacher.classes.index(label) for label in answers["label"]], np.int32)
+    if encoder.transformer and not steps:
+        encoders = (replace(encoder, intermediates=True),)
+        student = Model(preprocess, encoders, engine=teacher.engine, cache=teacher.cache)
+        features = student.embedded(paths).features
+        judged = _regression(features[~is_held], logits[~is_held])
+        head = _regression(features, logits)
+    else:
+        taught = preprocess.prepare(list(itertools.compress(paths, ~is_held)))
+        pixels = np.array([one.pixels for one in taught if isinstance(one, Prepared)])
+        encoder, head = _fine_tune(backbone, pixels, labels[~is_held], len(names), steps)
+        student = Model(preprocess, (encoder,), engine=FLOAT32, cache=NO_CACHE)
+        judged, features = head, student.embedded(paths).features
+
+    own = names[judged.logits(features[is_held]).argmax(axis=1)]
+    folders = np.array([path.parent.name for path in paths])[is_held]
+    cost = _cost(own, names[labels[is_held]], folders, np.isin(folders, names))
+    card = teacher.card.followed_by(f"distil: {counted(len(paths))}", scores={})
+    exemplars = _exemplars(features, labels)
+    return Distilled(replace(student, head=head, card=card, exemplars=exemplars), cost)
+
+
+def _held_out(labels: Array, copies: Array, names: Array) -> Array:
+    """Which images judge the student: a fifth, with all their near copies."""
     if np.sum(np.bincount(labels) > 1) < 2:
         raise UserError("a student needs several images of two classes or more; add to `images`")
-    if missing := sorted(set(teacher.classes) - set(answers["label"])):
-        log.warning("no image shows %s, so the student will not know it", some(map(str, missing)))
-
-    digests = np.array([one.digest for one in prepared], np.uint64)
-    copies = find_copies(digests, np.array([one.thumbnail for one in prepared]))
-    if not (folds := grouped_folds(labels, copies.groups, _FOLDS)):
+    if missing := np.delete(names, labels).tolist():
+        log.warning("no image shows %s, so the student will not know it", some(missing))
+    if not (folds := grouped_folds(labels, copies, _FOLDS)):
         raise UserError("each class's `images` are copies of one picture; add others")
-    pixels, is_held = np.array([one.pixels for one in prepared]), folds[0]
-    encoder, head = _train(backbone, pixels[~is_held], labels[~is_held], teacher, steps)
-    card = teacher.card.followed_by(f"distil: {counted(len(labels))}", scores={})
-    student = Model(preprocess, (encoder,), head, card, engine=FLOAT32, cache=teacher.cache)
-
-    names = np.array(list(map(str, teacher.classes)))
-    own = names[head.logits(student.features(pixels[is_held], keep=False)).argmax(axis=1)]
-    folders = np.array([Path(path).parent.name for path in answers["path"]])[is_held]
-    return Distilled(student, _cost(own, names[labels[is_held]], folders, np.isin(folders, names)))
+    return folds[0]
 
 
-def _train(
-    settings: BackboneSettings, pixels: Array, labels: Array, teacher: Model, steps: int
+def _exemplars(features: Array, labels: Array) -> Exemplars:
+    sources = np.zeros_like(labels)
+    kept = evenly(labels, sources, MAX_EXEMPLARS)
+    return Exemplars(features[kept], labels[kept], sources[kept])
+
+
+def _regression(features: Array, logits: Array) -> LinearHead:
+    """Matches the teacher's logits (Ba and Caruana 2014), with a penalty by leave-one-out."""
+    centre, scale = standardisation(features)
+    fitted = RidgeCV(_PENALTIES).fit((features - centre) / scale, logits)
+    return LinearHead(centre, fitted.coef_.T / scale, fitted.intercept_)
+
+
+def _fine_tune(
+    settings: BackboneSettings, pixels: Array, labels: Array, classes: int, steps: int
 ) -> tuple[Encoder, LinearHead]:
+    """On the teacher's labels (hard distillation: Touvron et al. 2021)."""
     with seeded(0):
         backbone = settings.build()
-    layers, classes = [backbone.normalize, *backbone.stages], len(teacher.classes)
+    layers = [backbone.normalize, *backbone.stages]
     features = Forward.of(layers)(pixels)
     start = fit_head(features, labels, classes, HeadSettings(penalty=1, centred=False))
     frozen = 1 + settings.entry.defaults["frozen_stages"]
     rows = balanced(labels)
     source = Source("images", tuple(map(str, range(classes))), Split(pixels, rows, labels[rows]))
     kernel, bias = train_in_memory(
-        make_config(_TRAINING, steps=steps),
+        make_config(_TRAINING, steps=steps or _USUAL_STEPS),
         Backbone(in_series(pixels.shape[1:], *layers[:frozen]), layers[frozen:]),
         Benchmark((source,), (), shared=True),
         (start.kernel, start.bias),

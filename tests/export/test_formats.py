@@ -127,7 +127,8 @@ def test_serving_adds_a_version_that_answers_its_own_warm_up():
     assert outputs["predict_bytes"] == {"label", "probabilities", "status"}
 
 
-def test_a_student_learns_from_unlabelled_images_and_states_its_cost(paint, capsys):
+@pytest.fixture
+def teacher(paint):
     for colour in ("blue", "red"):
         paint(Path("photos", colour), colour, 5)
         paint(Path("photos", f"unlabelled {colour}"), colour, 5)
@@ -135,6 +136,22 @@ def test_a_student_learns_from_unlabelled_images_and_states_its_cost(paint, caps
     mean = keras.Sequential([keras.Input((8, 8, 3)), *layers])
     images = ["photos/blue/0.png", "photos/red/0.png"]
     fc_tf.fit(images, ["blue", "red"], model=mean, engine="float32").save("teacher")
+
+
+def test_a_student_for_phones_is_under_25_mb(teacher):
+    flags = ["--student=dinov2_small", "--student_size=28", "--images=photos"]
+    assert export("teacher", *flags, "--format=litert", "--int8", "--details") == 0
+    assert Path("exported.tflite").stat().st_size < 25e6
+    run = Interpreter("exported.tflite").get_signature_runner()
+    blue, red, stranger = (
+        run(images=resize(np.asarray(image), 28)[None])
+        for image in (Image.open("photos/blue/1.png"), Image.open("photos/red/1.png"), PHOTO)
+    )
+    assert [one["probabilities"].argmax() for one in (blue, red)] == [0, 1]
+    assert stranger["unfamiliarity"] > 2 * red["unfamiliarity"]
+
+
+def test_a_student_learns_from_unlabelled_images_and_states_its_cost(teacher, capsys):
     flags = ["--student=resnet18", "--student_size=16", "--student_steps=2", "--images=photos"]
     assert export("teacher", *flags, "--engine=float32") == 0
     assert re.search(r"agrees with the model on 100.0% of 4 held-out", capsys.readouterr().out)
