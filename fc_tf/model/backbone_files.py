@@ -126,6 +126,7 @@ def keep(cache: Cache, folder: Path, blank_graph: bytes) -> None:
         (entry / MANIFEST).parent.mkdir(parents=True)
         (entry / GRAPH).write_bytes(blank_graph)
         known = {name: files.share(name, entry) for name in _names(folder) if name != GRAPH}
+        known[GRAPH] = zlib.crc32(blank_graph)
         write_manifest(entry, files.graph_key, files.places, known)
 
 

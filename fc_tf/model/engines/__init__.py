@@ -98,6 +98,11 @@ def prefix(encoder: Encoder, pixels: Pixels, engine: str, cache: Cache, keep: bo
     return cache.rows(f"{engine} {encoder.key} prefix", compute, pixels, keep)
 
 
+def last_stage(encoder: Encoder, tokens: Floats, engine: str, cache: Cache, tuned: bool) -> Floats:
+    """What the last stage, or its tuned copy, makes of a prefix's tokens."""
+    return _function(encoder, "tuned" if tuned else "last", engine, cache)(tokens)
+
+
 def forward_intermediates(encoder: Encoder, pixels: Pixels, stage: int) -> Floats:
     """The exact output of a stage, counted from 1: tokens, or a convolutional network's maps."""
     network = in_keras(encoder)

@@ -93,7 +93,9 @@ class Vit:
         shares = g.softmax(g.transpose(g.dense(x, keys, exact=True), 1, 0))
         mixed = g.matmul(g.reshape(shares, 1, heads, -1), g.reshape(x, 1, *x.shape))
         kernel, bias = self._weights("head.value")
-        value = g.mean(g.apply("MUL", g.reshape(mixed, heads, 1, -1), kernel * self.shape.width), -1)
+        value = g.mean(
+            g.apply("MUL", g.reshape(mixed, heads, 1, -1), kernel * self.shape.width), -1
+        )
         value = g.apply("ADD", g.reshape(value, 1, -1), bias.ravel())
         x = self._dense(value, "head.attention.out_proj")
         return g.apply("ADD", x, self._mlp(self._norm(x, "head.layernorm"), "head"))
