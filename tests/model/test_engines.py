@@ -96,12 +96,13 @@ def test_a_conversion_is_kept(tiny, scenes, tmp_path, monkeypatch):
     np.testing.assert_array_equal(first, again)
 
 
-def test_a_transformer_predicts_without_tensorflow_or_a_cache(tiny, scenes, tmp_path):
+def test_a_transformer_predicts_and_is_saved_without_tensorflow_or_a_cache(tiny, scenes, tmp_path):
     model, folder = tiny("blend")
     Image.fromarray(scenes[1]).save(tmp_path / "new.png")
     (tmp_path / "file").touch()
     script = (
-        "import sys; from fc_tf.cli import execute; "
+        "import sys, fc_tf; from fc_tf.cli import execute; "
+        f"fc_tf.load('{folder}', engine='auto', cache_dir='/dev/null').save('{tmp_path}/again'); "
         "sys.exit(execute(sys.argv[1:]) or 'tensorflow' in sys.modules)"
     )
     flags = f"--model={folder}", f"--images={tmp_path}/new.png", f"--out={tmp_path}/labels.csv"
