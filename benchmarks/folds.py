@@ -1,5 +1,6 @@
 """The folds of a folder of sets, <set>/<domain>/<class>/<image>, and `fit`'s model for each."""
 
+import hashlib
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -10,7 +11,6 @@ import numpy as np
 import fc_tf
 from fc_tf.data.readers.walk import find_images, subfolders
 from fc_tf.model.embed import Embedded
-from fc_tf.model.encoder import Weights
 from fc_tf.model.head import Floats
 from fc_tf.model.load import ModelSettings, auto_model
 from fc_tf.model.model import Model
@@ -18,6 +18,7 @@ from fc_tf.utils.files import replacing
 
 STRANGERS = 50
 _FITTED_PARTS = "preprocess", "head", "card", "exemplars", "findings"
+_FIT_CODE = "fitting/*.py", "model/head_fitting.py", "model/load.py"
 
 
 @dataclass(frozen=True)
@@ -72,21 +73,24 @@ def folds(sets: Path) -> list[Fold]:
     return [Fold(one, domain.name) for one in subfolders(sets) for domain in subfolders(one)]
 
 
+def version(folder: Path, *patterns: str) -> str:
+    """It changes with the images in `folder`, or with the files of fc_tf that match a pattern."""
+    code = [path for one in patterns for path in sorted(Path(fc_tf.__file__).parent.glob(one))]
+    digest = hashlib.sha256()
+    for path in (*code, *find_images(folder)):
+        digest.update("/".join(path.parts[-2:]).encode() + path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
 def fitted(fold: Fold, work: Path, budget: str = "default", engine: str = "") -> Model:
-    """It is fitted once, and kept without the published weights, which take 500 MB a fold."""
-    path, cache = work / "folds" / (budget + engine) / f"{fold.name}.pickle", str(work / "cache")
+    """It is fitted once for each `version`, and kept without the backbone's 370 MB."""
+    name = f"{fold.name}.{version(fold.folder, *_FIT_CODE)}.pickle"
+    path, cache = work / "folds" / (budget + engine) / name, str(work / "cache")
     if not path.exists():
         model = fc_tf.fit(
             fold.folder, target=fold.target, budget=budget, engine=engine, cache_dir=cache
         )
-        parts = {name: getattr(model, name) for name in _FITTED_PARTS}
-        stages = [one.tuned and one.tuned.read() for one in model.encoders]
         with replacing(path) as scratch:
-            scratch.write_bytes(pickle.dumps((parts, stages)))
-    parts, stages = pickle.loads(path.read_bytes())
+            scratch.write_bytes(pickle.dumps({one: getattr(model, one) for one in _FITTED_PARTS}))
     frozen = auto_model(budget, ModelSettings(cache_dir=cache, engine=engine))
-    encoders = tuple(
-        replace(encoder, tuned=stage and Weights.of(stage))
-        for encoder, stage in zip(frozen.encoders, stages, strict=True)
-    )
-    return replace(frozen, encoders=encoders, **parts)
+    return replace(frozen, **pickle.loads(path.read_bytes()))
