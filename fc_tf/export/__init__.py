@@ -16,4 +16,5 @@ FORMATS = "keras", "litert", "onnx", "savedmodel", "serving"
 
 def labels_text(classes: Iterable[object]) -> str:
     """One name a line."""
-    return "".join(" ".join(str(name).splitlines()) + "\n" for name in classes)
+    text = "".join(" ".join(str(name).splitlines()) + "\n" for name in classes)
+    return text.encode(errors="backslashreplace").decode()  # A folder's name may not be UTF-8.

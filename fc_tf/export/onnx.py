@@ -1,6 +1,7 @@
 """An .onnx file, from a batch of images of any size to every output."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,7 @@ def _converted(encoder: Encoder) -> Any:
     except ImportError:
         raise _NO_EXTRA from None
 
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # We name what it cannot convert.
     takes = [tf.TensorSpec([None, network.size, network.size, 3])]
     function = tf.function(network.features, autograph=False)
     converted, _ = tf2onnx.convert.from_function(function, takes, OPSET)

@@ -181,6 +181,12 @@ def test_an_intensity_window_takes_raw_samples_or_mediapipes_8_bits(tiny):
     assert in_mediapipe(model, pixels)["probabilities"] == pytest.approx(expected, abs=1e-3)
 
 
+def test_an_operation_that_onnx_lacks_is_named():
+    layers = keras.layers.Resizing(4, 4, antialias=True), keras.layers.Flatten()
+    with pytest.raises(fc_tf.UserError, match="lacks this model's ScaleAndTranslate"):
+        Deployment("onnx", "m.onnx").write(tiny_models.with_head(tiny_models.of_keras(*layers)))
+
+
 @pytest.mark.parametrize("int8", [False, True])
 def test_it_keeps_to_the_gpu_delegates_rules(int8, checked, capsys):
     import tensorflow as tf
