@@ -1,5 +1,6 @@
 """Counts, lists, names, tables and pages, as messages and reports show them."""
 
+import functools
 import os
 import re
 from collections.abc import Container, Iterable, Sequence
@@ -57,10 +58,17 @@ def table(
 
 def render_page(template: Path, **values: Any) -> str:
     """HTML in which every value stays text. The template extends `page.html.j2`."""
+    page: str = _templates(template.parent).get_template(template.name).render(**values)
+    return page.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
+
+
+@functools.cache
+def _templates(folder: Path) -> Any:
+    """It keeps what it has compiled, which takes far longer than rendering."""
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        loader=jinja2.FileSystemLoader([folder, Path(__file__).parent]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -68,8 +76,7 @@ def render_page(template: Path, **values: Any) -> str:
     )
     environment.filters["percent"] = "{:.0%}".format
     environment.filters["keywords_as_code"] = _keywords_as_code
-    page = environment.get_template(template.name).render(**values)
-    return page.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
+    return environment
 
 
 def _keywords_as_code(message: object) -> str:
