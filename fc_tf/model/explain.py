@@ -151,14 +151,14 @@ def _by_tokens(model: Model, encoder: Encoder, pixels: Pixels, lead: Array) -> A
     }
 
     evidence = np.zeros(side * side)
+    is_unit = encoder.intermediates or model.require_head().unit_length
     for block, own in zip(encoder.blocks, np.split(lead, len(encoder.blocks)), strict=True):
         if block.pooling in terms:
             evidence += terms[block.pooling] @ own
         elif block.pooling in ("output", TUNED):
+            is_tuned = block.pooling == TUNED
             for window, alone in _windows(tokens, side):
-                part = "tuned" if block.pooling == TUNED else "last"
-                output = engines._function(in_parts, part, engine, cache)(alone[None])[0]
-                is_unit = encoder.intermediates or model.require_head().unit_length
+                (output,) = engines.last_stage(in_parts, alone[None], engine, cache, is_tuned)
                 evidence[window] += (unit(output) if is_unit else output) @ own
     return gaussian_filter(evidence.reshape(side, side), side / (2 * _WINDOWS))
 
