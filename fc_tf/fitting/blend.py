@@ -20,18 +20,22 @@ from fc_tf.fitting.shifts import simulate
 from fc_tf.model.card import Label
 from fc_tf.model.head import Array, Floats, LinearHead, in_blocks, side_by_side
 from fc_tf.model.head_fitting import HeadSettings, fit_head
-from fc_tf.model.load import auto_backbones, auto_model
+from fc_tf.model.load import auto_backbone, auto_model
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-RIDGE = HeadSettings("ridge", penalty=1.0)
-NAMES_WEIGHT = 6.7
-"""On the cosine between an image and a class's name, beside ridge scores."""
+RIDGE = HeadSettings("ridge", penalty=0.5)
+NAMES_WEIGHT = 8
+"""On the cosine between an image and a class's name, beside ridge scores, at full trust."""
+WORDS_TEMPERATURE = 70
+"""From those cosines to logits, where there is no image to calibrate them on."""
 PAIRS = 128
 """How many images are embedded again, changed."""
+_PRIOR_IMAGES = 10
+"""A feature's variance is drawn towards the mean variance, as if by this many images."""
 
 
 class Blend(Recipe):
@@ -53,13 +57,14 @@ class Blend(Recipe):
         views = in_blocks(sample.features, self.frozen.widths)
         moves = in_blocks(sample.shifts.differences[kept[sample.shifts.rows]], self.frozen.widths)
         first, *others = (
-            self._view_head(sample, view, kept, ignored).scaled(1 / len(views))
-            for view, ignored in zip(progress_bar(views, "fitting"), moves, strict=True)
+            self._view_head(sample, view, kept, own).scaled(1 / len(views))
+            for view, own in zip(progress_bar(views, "fitting"), moves, strict=True)
         )
         if (texts := self.name_features(sample.classes)) is not None:
-            prior = NAMES_WEIGHT * names.trust(texts, views[0][kept], sample.labels[kept]) * texts.T
-            kernel, bias = first.kernel + prior, first.bias + first.centre @ prior
-            first = replace(first, kernel=kernel, bias=bias)
+            outputs, labels = views[0][kept], sample.labels[kept]
+            prior = NAMES_WEIGHT * names.trust(texts, outputs, labels) * texts.T
+            offsets = (first.centre - names.centre(outputs, labels)) @ prior
+            first = replace(first, kernel=first.kernel + prior, bias=first.bias + offsets)
         return side_by_side([first, *others])
 
     def from_words(self) -> Model:
@@ -73,15 +78,15 @@ class Blend(Recipe):
                 "file with the columns name,description"
             )
         kernel = np.zeros((sum(self.frozen.widths), len(classes)), np.float32)
-        kernel[: self.first_width] = NAMES_WEIGHT * LOGITS_PER_SCORE * texts.T
+        kernel[: self.first_width] = WORDS_TEMPERATURE * texts.T
         head = LinearHead(np.zeros(len(kernel), np.float32), kernel, np.zeros(len(classes)))
         card = self.frozen.card.followed_by("fit: the class names alone", classes=classes)
         return replace(self.frozen, head=head, card=card)
 
     def describe(self, sample: Sample) -> dict[str, str]:
         heads = "heads with a learned loss" if self.loss else "ridge regressions"
-        backbones = " and ".join(encoder.backbone for encoder in self.frozen.encoders)
-        name = f"a blend of {heads} on {len(self.frozen.widths)} views of {backbones}"
+        backbone = self.frozen.encoders[0].backbone
+        name = f"a blend of {heads} on {len(self.frozen.widths)} views of {backbone}"
         outputs = sample.features[:, : self.first_width]
         if (texts := self.name_features(sample.classes)) is None:
             use_of_names = "the class names are mere numbers: describe them with `classes`"
@@ -98,12 +103,19 @@ class Blend(Recipe):
     def name_features(self, classes: Sequence[Label]) -> Floats | None:
         """They are in the space of the first block."""
         if (key := tuple(classes)) not in self._names:
-            first = auto_backbones(self.settings.budget, self.settings.weights)[0]
+            backbone = auto_backbone(self.settings.budget, self.settings.weights)
             words = in_words(classes, self.descriptions)
-            self._names[key] = names.embed(words, first, self.frozen.cache)
+            self._names[key] = names.embed(words, backbone, self.frozen.cache)
         return self._names[key]
 
-    def _view_head(self, sample: Sample, view: Array, kept: Array, ignored: Array) -> LinearHead:
+    def _view_head(self, sample: Sample, view: Array, kept: Array, moves: Array) -> LinearHead:
+        """Each feature is divided by its spread, since a few channels would outweigh the rest."""
+        variances = view[kept].var(axis=0)
+        scales = np.sqrt(variances + variances.mean() * _PRIOR_IMAGES / kept.sum() + 1e-12)
+        view, moves = view / scales, moves / scales
         if self.loss:
-            return learned_head(self.loss, sample, view, kept, ignored)
-        return fit_head(view[kept], sample.labels[kept], len(sample.classes), RIDGE, None, ignored)
+            head = learned_head(self.loss, sample, view, kept, moves)
+        else:
+            labels, classes = sample.labels[kept], len(sample.classes)
+            head = fit_head(view[kept], labels, classes, RIDGE, ignored=moves)
+        return LinearHead(head.centre * scales, head.kernel / scales[:, None], head.bias)

@@ -10,12 +10,12 @@ from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.text_tower import LENGTH, TextTower
 from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.head import Array, Floats, unit
+from fc_tf.model.head_fitting import class_balanced
 from fc_tf.utils.cache import Cache
 
 _PROMPTS = ("this is a photo of {}.", "{}", "an image of a {}.")
 _MANY_CLASSES = 100
 """With more, one prompt must do: three cost as much as an image."""
-_FULL_TRUST_FROM = 0.5
 _CHUNK = 96
 _MAX_COSINES = 2 * 10**7
 
@@ -50,11 +50,14 @@ def text_encoder(backbone: BackboneSettings) -> Callable[[Sequence[str]], Floats
     return lambda texts: network.features(tower.inputs(texts))
 
 
+def centre(features: Array, labels: Array) -> Array:
+    """Cosines are taken from here, so that a name that suits no image costs its class nothing."""
+    return np.average(features, axis=0, weights=class_balanced(labels))
+
+
 def trust(names: Array, features: Array, labels: Array) -> float:
-    """From 0, for names that rank these images' classes no better than chance would, to 1."""
+    """How far from chance to 100% the names alone get, in balanced accuracy on these images."""
     step = 1 + len(labels) * len(names) // _MAX_COSINES
-    cosines, labels = features[::step] @ names.T, labels[::step]
-    own = cosines[np.arange(len(labels)), labels]
-    beaten = np.sum(cosines < own[:, None], axis=1) / (len(names) - 1)
-    skill = 2 * np.average(beaten, weights=1 / np.bincount(labels)[labels]) - 1
-    return float(np.clip(skill / _FULL_TRUST_FROM, 0, 1))
+    cosines, labels = (features[::step] - centre(features, labels)) @ names.T, labels[::step]
+    accuracy = np.average(cosines.argmax(axis=1) == labels, weights=class_balanced(labels))
+    return max(float(accuracy * len(names) - 1) / (len(names) - 1), 0)

@@ -8,7 +8,7 @@ from fc_tf.data.config import DATASETS, DataConfig, ReadingConfig
 from fc_tf.data.dataset import Partition, read
 from fc_tf.fitting.descriptions import Classes, Descriptions, read_descriptions
 from fc_tf.methods.loss_file import LearnedLoss, find_learned, names_a_file
-from fc_tf.model.load import AUTO, BUDGETS, MODELS, ModelSettings, auto_backbones, find_model
+from fc_tf.model.load import AUTO, BUDGETS, MODELS, ModelSettings, auto_backbone, find_model
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.settings import declared, setting
@@ -62,7 +62,7 @@ class FitSettings(ReadingConfig, ModelSettings):
                     f"`model={AUTO}` has its own image sizes; "
                     "leave out `image_size`, or name a backbone as `model`"
                 )
-            auto_backbones(self.budget, self.weights)  # Refuses bad `weights` before any work.
+            auto_backbone(self.budget, self.weights)  # Refuses bad `weights` before any work.
             return None
         if self.budget != FitSettings.budget:
             raise UserError(f"`budget` is for `model={AUTO}`; use that, or leave it out")

@@ -42,14 +42,6 @@ class LinearHead:
     def scaled(self, factor: float) -> "LinearHead":
         return replace(self, kernel=factor * self.kernel, bias=factor * self.bias)
 
-    def in_tensorflow(self, features: Any) -> Any:
-        """`probabilities`, in a graph."""
-        import tensorflow as tf
-
-        centre, kernel, bias = map(np.float32, (self.centre, self.kernel, self.bias))
-        inputs = tf.nn.l2_normalize(features, axis=1) if self.unit_length else features
-        return tf.nn.softmax(tf.matmul(inputs - centre, kernel) + bias)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdaptedHead(LinearHead):

@@ -25,11 +25,11 @@ MODELS = "a run folder, a SavedModel folder, a backbone's name, hf:OWNER/NAME or
 
 
 BUDGETS = {
-    "quick": {"siglip2_base": 160},
-    "default": {"siglip2_base": 224},
-    "best": {"siglip2_base": 224, "dinov2_small": 168},
+    "quick": ("siglip2_base", 160),
+    "default": ("siglip2_base", 224),
+    "best": ("siglip2_base", 224),  # Nothing slower has been shown to be more accurate.
 }
-"""Each backbone's input size. The first is the one that reads class names."""
+"""A backbone that reads class names, and its input size."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def load(
             .keras file or as a Keras model.
         image_size: A backbone's input side. 0 is its default.
         weights: A file, a folder or "hf:OWNER/NAME", in place of a backbone's own weights.
-        engine: "auto", "float32" for exactly the features that exports give, "litert" or "int8".
-            By default, the one that the model was saved with.
+        engine: "auto", "float32" for exactly the features that exports give, "float16", "litert"
+            or "int8". By default, the one that the model was saved with.
         cache_dir: Where features are cached, if not in the user's cache.
 
     >>> fc_tf.load("classifier").predict("photos/street/red")["label"].unique().tolist()
@@ -114,25 +114,20 @@ def find_model(settings: ModelSettings) -> Model:
     raise unknown("`model` folder or backbone", name, PRETRAINED)
 
 
-def auto_backbones(budget: str, weights: str) -> list[BackboneSettings]:
-    """Those of `model=auto`. `weights` is a folder that holds theirs, for a machine offline."""
-    sizes = BUDGETS[budget]
-    folder = local_path(weights, "weights")
-    is_one_file = folder.is_file() or (folder / "model.safetensors").is_file()
-    if weights and not (len(sizes) == 1 if is_one_file else folder.is_dir()):
-        wanted = " and ".join(f"{name}/" for name in sizes)
-        raise UserError(f"with `model={AUTO}`, `weights` is a folder that holds {wanted}")
-    return [BackboneSettings.choose(name, size, weights) for name, size in sizes.items()]
+def auto_backbone(budget: str, weights: str) -> BackboneSettings:
+    if weights == "random":
+        raise UserError(f"`model={AUTO}` needs pretrained `weights`; leave them out")
+    return BackboneSettings.choose(*BUDGETS[budget], weights)
 
 
 def auto_model(budget: str, settings: ModelSettings) -> Model:
     """The frozen features of `model=auto`."""
-    encoders = map(Encoder.pretrained, auto_backbones(budget, settings.weights))
-    return _as_asked(_frozen(*(replace(one, intermediates=True) for one in encoders)), settings)
+    encoder = Encoder.pretrained(auto_backbone(budget, settings.weights))
+    return _as_asked(_frozen(replace(encoder, intermediates=True)), settings)
 
 
-def _frozen(*encoders: Encoder) -> Model:
-    return Model(Preprocess(max(encoder.image_size for encoder in encoders)), encoders)
+def _frozen(encoder: Encoder) -> Model:
+    return Model(Preprocess(encoder.image_size), (encoder,))
 
 
 def _stored(folder: Path, settings: ModelSettings) -> Model:

@@ -15,7 +15,7 @@ from fc_tf.model.load import BUDGETS
 
 @pytest.fixture
 def small(monkeypatch):
-    monkeypatch.setitem(BUDGETS, "default", {"dinov2_small": 28})
+    monkeypatch.setitem(BUDGETS, "default", ("dinov2_small", 28))
     monkeypatch.setattr(blend, "PAIRS", 16)
 
 
@@ -100,17 +100,25 @@ def test_names_are_trusted_as_far_as_they_describe_the_images():
     rng, labels = np.random.default_rng(0), np.arange(600) % 30
     texts = rng.normal(size=(30, 64))
     features = texts[labels] + rng.normal(size=(600, 64))
-    assert names.trust(texts, features, labels) == 1
-    assert names.trust(rng.normal(size=(30, 64)), features, labels) < 0.3
+    assert names.trust(texts, features, labels) > 0.99
+    assert names.trust(rng.normal(size=(30, 64)), features, labels) < 0.1
     assert names.trust(-texts, features, labels) == 0
+
+
+def test_a_class_whose_name_suits_no_image_is_still_found(small, monkeypatch):
+    images = [Image.new("RGB", (30, 30), colour) for colour in ("red", "green", "white")]
+    # Like real names, two are close to every image, and closest to their own.
+    texts = fc_tf.fit(images, [0, 1, 2]).embed(images)[:, :384] * [[1], [1], [0]]
+    monkeypatch.setattr(names, "embed", lambda *_: texts)
+    assert fc_tf.fit(images, [0, 1, 2]).predict(images)["label"].tolist() == [0, 1, 2]
 
 
 def test_a_fold_sees_neither_its_own_labels_nor_its_own_shifts(small, monkeypatch):
     seen, fit_head = [], blend.fit_head
 
-    def counting(features, labels, classes, settings, weights, ignored):
+    def counting(features, labels, classes, settings, ignored):
         seen.append((len(labels), len(ignored)))
-        return fit_head(features, labels, classes, settings, weights, ignored)
+        return fit_head(features, labels, classes, settings, ignored=ignored)
 
     monkeypatch.setattr(blend, "fit_head", counting)
     fc_tf.fit(*stripes(16))
