@@ -139,7 +139,7 @@ def _by_tokens(model: Model, encoder: Encoder, pixels: Pixels, lead: Array) -> A
     """One pass of the network gives only its late tokens, so earlier blocks' views add nothing."""
     engine, cache = model.chosen_engine, model.cache
     in_parts = replace(encoder, intermediates=True)
-    tokens = split_prefix(engines.prefix(in_parts, pixels[None], engine, cache, keep=False))[1][0]
+    tokens = split_prefix(engines.prefix(in_parts, pixels[None], engine, cache))[1][0]
     side = math.isqrt(len(tokens))
     patches = tokens[-side * side :]
     patches = unit(patches - patches.mean(axis=1, keepdims=True))

@@ -332,9 +332,9 @@ class Model:
             )
         return self.head
 
-    def features(self, pixels: Pixels, keep: bool = True, keep_prefix: bool = False) -> Floats:
+    def features(self, pixels: Pixels, keep: bool = True) -> Floats:
         """Of images that `preprocess` has prepared. With `keep`, they are added to the cache."""
-        options = self.chosen_engine, self.cache, keep, keep_prefix
+        options = self.chosen_engine, self.cache, keep
         return np.hstack([engines.features(one, pixels, *options) for one in self.encoders])
 
     def chunks(self, images: Sequence[ImageInput]) -> Iterator[Embedded]:

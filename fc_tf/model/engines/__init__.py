@@ -64,14 +64,7 @@ def conversions(
     }
 
 
-def features(
-    encoder: Encoder,
-    pixels: Pixels,
-    engine: str,
-    cache: Cache,
-    keep: bool,
-    keep_prefix: bool = False,
-) -> Floats:
+def features(encoder: Encoder, pixels: Pixels, engine: str, cache: Cache, keep: bool) -> Floats:
     """The encoder's blocks, side by side. Those in the cache are read, and `keep` adds the rest."""
 
     def compute(images: Pixels) -> Floats:
@@ -79,7 +72,7 @@ def features(
             return workers.features(partial(features, engine=engine, keep=False), encoder, images)
         if not encoder.intermediates:
             return _function(encoder, "whole", engine, cache)(_resized(images, encoder))
-        pooled, tokens = split_prefix(prefix(encoder, images, engine, cache, keep_prefix))
+        pooled, tokens = split_prefix(prefix(encoder, images, engine, cache))
         blocks = [_function(encoder, "last", engine, cache)(tokens), *pooled.swapaxes(0, 1)]
         if encoder.tuned:
             blocks.append(_function(encoder, "tuned", engine, cache)(tokens))
@@ -89,13 +82,9 @@ def features(
     return cache.rows(f"{engine} {encoder.key} {tuned}", compute, pixels, keep)
 
 
-def prefix(encoder: Encoder, pixels: Pixels, engine: str, cache: Cache, keep: bool) -> Floats:
-    """It is large, so `keep` it only for images that a last stage will be tuned on."""
-
-    def compute(images: Pixels) -> Floats:
-        return _function(encoder, "prefix", engine, cache)(_resized(images, encoder))
-
-    return cache.rows(f"{engine} {encoder.key} prefix", compute, pixels, keep)
+def prefix(encoder: Encoder, pixels: Pixels, engine: str, cache: Cache) -> Floats:
+    """What all stages but the last give, for `split_prefix`."""
+    return _function(encoder, "prefix", engine, cache)(_resized(pixels, encoder))
 
 
 def last_stage(encoder: Encoder, tokens: Floats, engine: str, cache: Cache, tuned: bool) -> Floats:
