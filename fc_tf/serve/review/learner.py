@@ -14,7 +14,7 @@ from fc_tf.adapt.update import update
 from fc_tf.model.model import Model
 from fc_tf.serve.review.library import Library
 from fc_tf.serve.review.progress import Labelled, Trend, start_of_latest
-from fc_tf.serve.review.sheet import Row, Sheet
+from fc_tf.serve.review.sheet import Row, Sheet, shown
 from fc_tf.utils.errors import RunFailed, UserError
 from fc_tf.utils.isolation import isolated_state
 from fc_tf.utils.text import first_line
@@ -163,6 +163,6 @@ class Learner:
 
     def _answers(self, model: Model) -> dict[int, tuple[str, float]]:
         probabilities = self._pool.through(model.require_head().probabilities)
-        names = np.array(list(map(str, model.classes)), object)[probabilities.argmax(axis=1)]
+        names = np.array(list(map(shown, model.classes)), object)[probabilities.argmax(axis=1)]
         answers = zip(names, probabilities.max(axis=1).tolist(), strict=True)
         return dict(zip(self._pool.digests.tolist(), answers, strict=True))

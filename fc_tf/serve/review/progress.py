@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fc_tf.check.promise import measured_accuracy
-from fc_tf.serve.review.sheet import GRID, RANDOM, Row
+from fc_tf.serve.review.sheet import GRID, RANDOM, Row, shown
 
 CHECK_EVERY = 3
 """One question in so many is a random check."""
@@ -24,11 +24,14 @@ Labelled = Mapping[int, Row]
 
 def running_accuracy(labelled: Labelled) -> dict[str, Any] | None:
     """Each check was drawn from the images then unlabelled, and scored before it was learned."""
-    checks = list(_checks(labelled).values())[-WINDOW:]
-    if not checks:
+    drawn = [row for row in labelled.values() if row.chosen_by == RANDOM][-WINDOW:]
+    if not (
+        hits := [row.model_said == shown(row.meaning) for row in drawn if row.meaning is not None]
+    ):
         return None
-    right = sum(str(row.meaning) == row.model_said for row in checks)
-    return {**measured_accuracy(right, len(checks) - right), "right": right, "checks": len(checks)}
+    right, skipped = sum(hits), len(drawn) - len(hits)
+    counts = {"right": right, "checks": len(hits), "skipped": skipped}
+    return {**measured_accuracy(right, len(hits) - right, skipped), **counts}
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,10 @@ class Trend:
     @classmethod
     def of(cls, latest: Labelled, before: Mapping[int, str], changed: float) -> "Trend":
         """`before` has the earlier model's answers."""
-        checks = _checks(latest)
+        drawn = {digest: row for digest, row in latest.items() if row.chosen_by == RANDOM}
+        checks = {digest: row for digest, row in drawn.items() if row.meaning is not None}
         gained = sum(
-            (row.model_said == str(row.meaning)) - (before[digest] == str(row.meaning))
+            (row.model_said == shown(row.meaning)) - (before[digest] == shown(row.meaning))
             for digest, row in checks.items()
         )
         has_stopped = changed < _SETTLED or (len(checks) >= _MIN_CHECKS and gained <= 0)
@@ -63,11 +67,3 @@ def start_of_latest(rows: Sequence[Row]) -> int | None:
     asked = [at for at, row in enumerate(rows) if row.meaning is not None and row.chosen_by != GRID]
     lookback = max(MIN_LOOKBACK, len(asked) // 2)
     return asked[-lookback] if len(asked) >= lookback else None
-
-
-def _checks(labelled: Labelled) -> dict[int, Row]:
-    return {
-        digest: row
-        for digest, row in labelled.items()
-        if row.chosen_by == RANDOM and row.meaning is not None
-    }

@@ -130,10 +130,14 @@ def review_router(
     def save() -> Json:
         with saving, isolated_state(progress=False):
             session.labelled()
-            snapshot = session.learner.caught_up()
+            is_partial, snapshot = session.library.unread > 0, session.learner.caught_up()
             storage.save(snapshot.model, output())
-        count = sum(row.meaning is not None for row in snapshot.labelled.values())
-        return {"out": printable(output().name), "labels": count}
+        return {
+            "out": printable(output().name),
+            "labels": sum(row.meaning is not None for row in snapshot.labelled.values()),
+            "is_partial": is_partial,
+            "lost_threshold": model.threshold is not None and snapshot.model.threshold is None,
+        }
 
     return router
 

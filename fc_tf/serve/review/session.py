@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fc_tf.model.model import Model
-from fc_tf.serve.review.learner import Learner
+from fc_tf.serve.review.learner import Learner, Snapshot
 from fc_tf.serve.review.library import Item, Library
 from fc_tf.serve.review.progress import CHECK_EVERY
-from fc_tf.serve.review.sheet import MODEL, RANDOM, USER, Row, Sheet
+from fc_tf.serve.review.sheet import MODEL, RANDOM, USER, Row, Sheet, shown
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import AnyPath
 from fc_tf.utils.text import printable
@@ -58,7 +58,7 @@ class Session:
         """As the page spells it."""
         if row is None or not row.label:
             return ""
-        return self.sheet.skip if row.meaning is None else str(row.meaning)
+        return self.sheet.skip if row.meaning is None else shown(row.meaning)
 
     def next_question(self, tab: str, showing: int | None) -> tuple[Item, str] | None:
         """The image to follow the one on show, and what chose it."""
@@ -66,7 +66,7 @@ class Session:
         asked = sum(row.chosen_by in (MODEL, RANDOM) for row in labelled.values())
         asked += showing is not None and showing not in labelled
         with self._lock:
-            left = self._unlabelled(labelled) - {showing}
+            left = self._unlabelled(snapshot, labelled) - {showing}
             if not left:
                 return None
             left = left - self._held_from(tab) or left
@@ -78,7 +78,8 @@ class Session:
 
     def sure(self, count: int, set_aside: Collection[int]) -> list[Item]:
         """The surest answers of the class that has most of them, and then of the next."""
-        answers, left = self.learner.snapshot.answers, self._unlabelled(self.labelled())
+        snapshot = self.learner.snapshot
+        answers, left = snapshot.answers, self._unlabelled(snapshot, self.labelled())
         if not left:
             return []
         least = min(_SURE, np.median([probability for _, probability in answers.values()]))
@@ -118,9 +119,8 @@ class Session:
                 rows[at] = replace(_stamped(rows[at], answer, turn), label=label, meaning=meaning)
         rows[:] = [row for row in rows if row.label or not row.is_added]
 
-    def _unlabelled(self, labelled: Collection[int]) -> set[int]:
+    def _unlabelled(self, snapshot: Snapshot, labelled: Collection[int]) -> set[int]:
         """Without those whose label was just taken back, until the model has forgotten it."""
-        snapshot = self.learner.snapshot
         left = snapshot.answers.keys() - snapshot.labelled.keys() - set(labelled)
         return {digest for digest in left if self.library[digest].name}
 

@@ -14,6 +14,7 @@ from fc_tf.model.card import Label
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import AnyPath, local_path, replacing, sync, watching_disk
 from fc_tf.utils.sheets import write_sheet
+from fc_tf.utils.text import printable
 
 COLUMNS = ("path", "label", "model_said", "chosen_by", "turn")
 MODEL, RANDOM, GRID, USER = "model", "random", "grid", "user"
@@ -67,9 +68,11 @@ class Sheet:
         """The class that a typed name means, however it is spelled; else a new one."""
         if label in ("", self.skip):
             return None
+        if label in (known := {shown(name): name for name in self.classes}):
+            return known[label]
         if not label.strip() or not label.isprintable() or len(label) > _MAX_NAME:
             raise UserError(f"a class's name is one line of 1 to {_MAX_NAME} characters")
-        if name_key(label) in ("skip", "?") and label not in self.classes:
+        if name_key(label) in ("skip", "?"):
             raise UserError(f"{label!r} marks a skipped image; give the class another name")
         return spelled([Given("", label.strip(), "the label")], self.classes, [label])[0].label
 
@@ -106,10 +109,11 @@ class Sheet:
         return [cells.get(at, "") for at in range(len(self._header))]
 
     def _read(self) -> None:
-        stamp, header, records = self._stamp_now(), list(COLUMNS), []
+        stamp, header, records = self._stamp_now(), list(COLUMNS), {}
         if stamp and self.file.stat().st_size:
             table = read_table(self.file, lambda cell: os.path.isfile(self._source.root / cell))
-            header, records = table.columns, [record.cells for record in table.records]
+            header = table.columns
+            records = {f"{self.file}, {table.unit} {at}": cells for at, cells in table.records}
         keys = list(map(name_key, header))
         if keys.count("path") != 1 or keys.count("label") != 1:
             raise UserError(
@@ -125,23 +129,29 @@ class Sheet:
             path, label, said, chosen_by, turn = (others.pop(at, "") for at in positions.values())
             return Row(path, label, said, chosen_by, turn, others=others)
 
-        self.rows = tuple(self._resolved(list(map(row_of, records))))
+        self.rows = tuple(self._resolved({at: row_of(one) for at, one in records.items()}))
         self._header, self._positions = header + missing, positions
         self._stamp, self._is_ours = stamp, not missing
 
-    def _resolved(self, rows: list[Row]) -> Iterator[Row]:
-        """With the images and classes that `adapt` would take them to mean."""
-        labelled = self.file if any(row.label for row in rows) else None
-        given = iter(read_labels(labelled, self._source, self._classes))
-        for row in rows:
-            if row.label:
-                one = next(given)
+    def _resolved(self, rows: dict[str, Row]) -> Iterator[Row]:
+        """With the images and classes that `adapt` takes them to mean, by `Given.where`."""
+        labelled = self.file if any(row.label for row in rows.values()) else None
+        given = {one.where: one for one in read_labels(labelled, self._source, self._classes)}
+        for where, row in rows.items():
+            if one := given.get(where):
                 yield replace(row, image=Path(os.path.abspath(str(one.image))), meaning=one.label)
+            elif row.label:  # Its image has been deleted.
+                yield row
             else:
                 yield replace(row, image=Path(os.path.abspath(self._source.root / row.path)))
 
     def _stamp_now(self) -> tuple[int, ...]:
         return _stamp_of(self.file) if self.file.exists() else ()
+
+
+def shown(label: Label | None) -> str:
+    """A class's name, as the page has it."""
+    return printable(str(label))
 
 
 def _stamp_of(file: Path) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from fc_tf.model.head import Floats
 from fc_tf.serve.review.library import Item
 from fc_tf.serve.review.progress import running_accuracy
 from fc_tf.serve.review.session import Session
-from fc_tf.serve.review.sheet import Row
+from fc_tf.serve.review.sheet import Row, shown
 from fc_tf.utils.errors import unknown
 from fc_tf.utils.isolation import isolated_state
 from fc_tf.utils.text import printable
@@ -28,18 +28,18 @@ Json = dict[str, Any]
 def status(session: Session) -> Json:
     labelled, library, learner = session.labelled(), session.library, session.learner
     is_learning = learner.is_learning  # Read first, so that it never ends ahead of `version`.
-    shown = [(library[one], row) for one, row in labelled.items() if library[one].name]
-    skipped = sum(row.meaning is None for _, row in shown)
+    done = [(library[one], row) for one, row in labelled.items() if library[one].name]
+    skipped = sum(row.meaning is None for _, row in done)
     return {
         "folder": printable(library.source.root.name),
         "sheet": printable(session.sheet.name),
-        "classes": list(map(str, session.sheet.classes)),
+        "classes": list(map(shown, session.sheet.classes)),
         "skip": session.sheet.skip,
         "images": sum(bool(item.name) for item in library.items()),
         "unread": library.unread,
-        "labelled": len(shown) - skipped,
+        "labelled": len(done) - skipped,
         "skipped": skipped,
-        "recent": [_tile(session, *pair) for pair in shown[: -_RECENT - 1 : -1]],
+        "recent": [_tile(session, *pair) for pair in done[: -_RECENT - 1 : -1]],
         "accuracy": running_accuracy(labelled),
         "trend": learner.trend and asdict(learner.trend),
         "is_learning": is_learning,
@@ -59,7 +59,7 @@ def cards(session: Session, items: list[Item], chosen_by: str) -> list[Json]:
 
     def choices(own: list[float]) -> list[Json]:
         best = np.argsort(np.negative(own), kind="stable")[:_CHOICES]
-        return [{"label": str(model.classes[at]), "probability": own[at]} for at in best]
+        return [{"label": shown(model.classes[at]), "probability": own[at]} for at in best]
 
     return [
         _tile(session, item, labelled.get(item.digest))
@@ -95,15 +95,15 @@ def found(session: Session, text: str) -> list[Json]:
 
 
 def picture(session: Session, item: Item, side: int) -> bytes:
-    shown = Image.fromarray(session.library.pixels(item, side // 2))
-    shown.thumbnail((side, side))
-    return _as_jpeg(shown)
+    small = Image.fromarray(session.library.pixels(item, side // 2))
+    small.thumbnail((side, side))
+    return _as_jpeg(small)
 
 
 def heat_map(session: Session, item: Item, label: str) -> bytes:
     """The picture, and over it where the evidence for the class lies."""
     model = session.learner.snapshot.model
-    if label not in (names := list(map(str, model.classes))):
+    if label not in (names := list(map(shown, model.classes))):
         raise unknown("class", label, names)
     pixels = session.library.pixels(item, model.preprocess.size)
     with isolated_state(progress=False):

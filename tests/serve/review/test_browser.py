@@ -101,6 +101,7 @@ def test_the_grid_accepts_a_screen_but_what_is_crossed_out(orchard, listen, visi
         for group in page.locator("#groups section").all()
         for picture in group.locator("[aria-checked=true] img").all()
     }
+    expect(page.locator("#groups .tile").last).to_be_in_viewport(ratio=1)
     crossed, _ = shown.popitem()
     page.get_by_alt_text(crossed, exact=True).last.click()
     page.keyboard.press("Enter")

@@ -71,7 +71,7 @@ def test_labels_mend_the_model_and_adapt_makes_the_same_one_from_the_sheet(orcha
         page.settled()
     rows = rows_of(orchard.sheet)
     assert [row["chosen_by"] for row in rows] == ["model", "model", "random"] * 3
-    assert page.post("save").json() == {"out": str(orchard.root / "out"), "labels": 9}
+    assert page.post("save").json()["labels"] == 9
 
     saved, truth = fc_tf.load(orchard.root / "out"), list(orchard.truth.values())
     assert np.mean(orchard.model.predict(files)["label"] == truth) < 0.7
@@ -118,6 +118,15 @@ def test_numbered_classes_stay_numbers(plant, start):
     page = start(plant(classes=(2, 7, 10)))
     assert page.answer(page.card("0.png"), "003").json()["classes"] == ["2", "3", "7", "10"]
     assert "whole numbers" in page.answer(page.card("1.png"), "fig").json()["detail"]
+
+
+def test_any_name_that_a_class_has_can_be_accepted(plant, start):
+    orchard = plant(classes=("a\u200cb", "caf\udce9", "skip"))
+    page = start(orchard)
+    for at, name in enumerate([*page.settled()["classes"], "?"]):
+        assert page.answer(page.card(f"{at}.png"), name).status_code == 200
+    status = start(orchard).settled()
+    assert (status["classes"], status["labelled"]) == (["a\u200cb", "caf\\xe9", "skip"], 3)
 
 
 def test_a_sheet_is_continued_with_all_that_the_user_put_in_it(orchard, start):
@@ -241,11 +250,16 @@ def test_accuracy_counts_only_the_latest_random_checks():
     def rows(count, said, chosen_by="random", meaning="cat"):
         return [Row("", "cat", said, chosen_by, meaning=meaning)] * count
 
-    others = rows(5, "dog", "model") + rows(5, "cat", "grid") + rows(5, "dog", meaning=None)
+    others = rows(5, "dog", "model") + rows(5, "cat", "grid")
     labelled = dict(enumerate(rows(30, "dog") + rows(41, "cat") + others + rows(9, "dog")))
     accuracy = progress.running_accuracy(labelled)
     assert (accuracy["right"], accuracy["checks"], accuracy["estimate"]) == (41, 50, 0.82)
     assert (accuracy["low"], accuracy["high"]) == pytest.approx(binomtest(41, 50).proportion_ci())
+
+    skipping = progress.running_accuracy(
+        dict(enumerate(rows(9, "cat") + rows(3, "cat", meaning=None)))
+    )
+    assert skipping["low"] == pytest.approx(binomtest(9, 12).proportion_ci().low)
 
 
 @pytest.mark.parametrize(("count", "has_stopped"), [(30, False), (60, True)])

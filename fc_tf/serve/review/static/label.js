@@ -14,6 +14,7 @@ let loading = 0;
 
 export async function enter(step) {
   upcoming = null;
+  $("typed").value = "";
   await advance(step?.card);
 }
 
@@ -26,7 +27,7 @@ export function onKey(event) {
   const isTyping = document.activeElement === $("typed");
   const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   const shortcut = isTyping ? null : shortcuts().get(event.key);
-  if (!card || loading) return;
+  if (!card) return;
   if (move) highlight(highlighted + move);
   else if (event.key === "Enter") answer(choices[highlighted].label);
   else if (event.key === "Escape") clearTyped();
@@ -48,11 +49,14 @@ function shortcuts() {
 }
 
 function answer(label) {
-  return act(async () => {
+  if (loading) return;
+  act(async () => {
+    $("typed").value = ""; // Now, since the next name may be begun before its image shows.
     try {
       await record([answerFor(card, label)], { card });
     } catch (error) {
       if (error.status === 409) await advance(); // Another tab has labelled it.
+      else clearTyped();
       throw error;
     }
     await advance();
@@ -99,7 +103,8 @@ function show(next) {
   $("reason").textContent = REASONS[card.chosen_by];
   $("unfamiliar").hidden = !card.unfamiliar;
   $("nearest").replaceChildren(...card.nearest.map((one) => tile(one, one.label)));
-  clearTyped();
+  if ($("typed").value) listChoices();
+  else clearTyped();
   prefetch();
 }
 

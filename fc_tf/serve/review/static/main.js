@@ -47,7 +47,12 @@ async function save() {
   Object.assign($("save"), { disabled: true, textContent: "Saving…" });
   try {
     const saved = await request("save", {});
-    notify(`Saved the model in ${saved.out}, with ${counted(saved.labels, "label")}.`);
+    const sentences = [
+      `Saved the model in ${saved.out}, with ${counted(saved.labels, "label")}.`,
+      saved.is_partial && "Not all images have been read yet, so save again when they are.",
+      saved.lost_threshold && "It no longer says which answers are accepted: run check on it.",
+    ];
+    notify(sentences.filter(Boolean).join(" "));
   } catch (error) {
     notify(error.message, true);
   }

@@ -30,11 +30,12 @@ function waitingText({ images, unread, is_learning, problem }) {
 }
 
 function showAccuracy(accuracy) {
-  const { estimate = 0, low = 0, high = 0, right, checks } = accuracy ?? {};
+  const { estimate = 0, low = 0, high = 0, right, checks, skipped } = accuracy ?? {};
   $("accuracy").textContent = accuracy ? percent(estimate) : "–";
-  $("interval").textContent = accuracy ? `${percent(low)} to ${percent(high)}, at 95% confidence` : "";
+  $("interval").textContent = accuracy ? `95% interval: ${Math.round(100 * low)}–${percent(high)}` : "";
   $("basis").textContent = accuracy
-    ? `Right on ${right} of the last ${counted(checks, "random check")}, before learning them.`
+    ? `Right on ${right} of the last ${counted(checks, "random check")}.` +
+      (skipped ? ` The interval allows for ${skipped} skipped.` : "")
     : "Every third image is a random check, which measures it.";
   Object.assign($("range").style, { left: percent(low), width: percent(high - low) });
   $("point").style.left = percent(estimate);

@@ -10,7 +10,7 @@ export const fire = (name, detail) => shared.dispatchEvent(new CustomEvent(name,
 /** A reload keeps both. */
 export const tab = (sessionStorage.tab ??= String(Math.random()));
 const steps = JSON.parse(sessionStorage.steps ?? "[]");
-const MAX_STEPS = 100;
+const MAX_STORED = 500_000; // Characters: a tenth of what a browser lets a tab store.
 
 export const OFFLINE = "The server does not answer. All that shows as done is on disk.";
 
@@ -62,7 +62,7 @@ export async function undo() {
 }
 
 function keepSteps() {
-  steps.splice(0, steps.length - MAX_STEPS);
+  while (JSON.stringify(steps).length > MAX_STORED) steps.shift();
   sessionStorage.steps = JSON.stringify(steps);
 }
 
@@ -110,7 +110,7 @@ export function tile(image, caption, onclick = () => open(image.id)) {
   return element(
     "button",
     { className: image.label ? "tile labelled" : "tile", title, onclick },
-    element("img", { src: `review/images/${image.id}/thumbnail`, alt: image.name }),
+    element("img", { loading: "lazy", src: `review/images/${image.id}/thumbnail`, alt: image.name }),
     element("span", { className: "name" }, caption),
   );
 }

@@ -2,18 +2,14 @@
 
 import { $, act, answerFor, element, percent, record, request, shared, tile } from "./shared.js";
 
-const MAX_TILES = 60;
-const TILE_WIDTH = 140;
-const TILE_HEIGHT = 190;
+const MAX_TILES = 100;
 
 let cards = [];
-const crossed = new Set();
+let crossed = new Set();
 
 export async function enter(step) {
-  cards = step?.cards ?? (await request("sure", { count: capacity(), set_aside: shared.setAside }));
-  crossed.clear();
-  for (const { id } of cards.filter((card) => card.unfamiliar)) crossed.add(id);
-  if (step?.crossed) step.crossed.forEach((id) => crossed.add(id));
+  cards = step?.cards ?? (await request("sure", { count: MAX_TILES, set_aside: shared.setAside }));
+  crossed = new Set(step?.crossed ?? cards.filter((card) => card.unfamiliar).map(({ id }) => id));
   shared.setAside = shared.setAside.filter((id) => !cards.some((card) => card.id === id));
 
   const groups = [...Map.groupBy(cards, (card) => card.choices[0].label)].map(([label, own]) =>
@@ -25,7 +21,7 @@ export async function enter(step) {
     ),
   );
   $("groups").replaceChildren(...groups);
-  $("sure-view").scrollTop = 0;
+  keepWhatFits();
   count();
   const pictures = [...$("groups").querySelectorAll("img")];
   await Promise.allSettled(pictures.map((picture) => picture.decode())); // None is accepted unseen.
@@ -41,10 +37,16 @@ export function onKey(event) {
   act(accept);
 }
 
-function capacity() {
-  const { clientWidth, clientHeight } = $("sure-view");
-  const rows = Math.floor(Math.min(clientHeight, innerHeight) / TILE_HEIGHT);
-  return Math.min(MAX_TILES, Math.max(9, rows * Math.floor((clientWidth - 50) / TILE_WIDTH)));
+/** Nothing below the edge of the screen may be accepted. */
+function keepWhatFits() {
+  scrollTo(0, 0);
+  const tiles = [...$("groups").querySelectorAll(".tile")];
+  const edge = Math.min($("sure-view").getBoundingClientRect().bottom, innerHeight);
+  while (tiles.length > 1 && $("groups").getBoundingClientRect().bottom > edge) {
+    const last = tiles.pop();
+    (last.previousSibling ? last : last.closest("section")).remove();
+    crossed.delete(cards.pop().id);
+  }
 }
 
 function checkbox(card) {
