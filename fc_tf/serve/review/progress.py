@@ -9,9 +9,9 @@ from fc_tf.serve.review.sheet import GRID, RANDOM, Row, shown
 
 CHECK_EVERY = 3
 """One question in so many is a random check."""
-WINDOW = 50
-"""The latest checks, which the accuracy is measured on. Earlier ones met a weaker model."""
-MIN_LOOKBACK = 30
+_MIN_WINDOW, _MAX_WINDOW = 10, 50
+"""Accuracy is measured on the latest two thirds of the checks: the others met a weaker model."""
+_MIN_LOOKBACK = 30
 """The fewest labels whose effect is judged."""
 _SETTLED = 0.02
 """Labels that changed a smaller share of the answers cannot have gained more than that."""
@@ -24,7 +24,8 @@ Labelled = Mapping[int, Row]
 
 def running_accuracy(labelled: Labelled) -> dict[str, Any] | None:
     """Each check was drawn from the images then unlabelled, and scored before it was learned."""
-    drawn = [row for row in labelled.values() if row.chosen_by == RANDOM][-WINDOW:]
+    drawn = [row for row in labelled.values() if row.chosen_by == RANDOM]
+    drawn = drawn[-min(max(2 * len(drawn) // 3, _MIN_WINDOW), _MAX_WINDOW) :]
     if not (
         hits := [row.model_said == shown(row.meaning) for row in drawn if row.meaning is not None]
     ):
@@ -65,5 +66,5 @@ def start_of_latest(rows: Sequence[Row]) -> int | None:
     Sure answers do not count towards it: they change little, whether or not other labels would.
     """
     asked = [at for at, row in enumerate(rows) if row.meaning is not None and row.chosen_by != GRID]
-    lookback = max(MIN_LOOKBACK, len(asked) // 2)
+    lookback = max(_MIN_LOOKBACK, len(asked) // 2)
     return asked[-lookback] if len(asked) >= lookback else None
