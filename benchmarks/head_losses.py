@@ -2,12 +2,11 @@
 
     python -m benchmarks.head_losses SETS WORK
 
-Every head reads SigLIP 2's output, but for those of the rows that name the blend. It reuses the
+Every head reads SigLIP 2's output. It reuses the
 cache of `benchmarks.suite`, and writes head_losses.json in WORK.
 """
 
 import argparse
-import itertools
 import time
 from dataclasses import replace
 from functools import partial
@@ -18,11 +17,10 @@ import pandas as pd
 from scipy.special import log_softmax
 from sklearn.metrics import recall_score
 
-from benchmarks.ingredients import Frozen
+from benchmarks.features import Features
 from benchmarks.suite import by_set, with_margins
 from fc_tf.data.readers.walk import subfolders
 from fc_tf.data.splits import grouped_folds
-from fc_tf.fitting import blend
 from fc_tf.fitting.learn_loss import as_sources
 from fc_tf.fitting.recipe import learned_head
 from fc_tf.methods.itl import SearchConfig
@@ -58,7 +56,7 @@ def score(truth: Array, logits: Array) -> float:
     return recall_score(truth, logits.argmax(axis=1), labels=np.unique(truth), average="macro")
 
 
-def grid_scores(frozen: Frozen, given: Array, scored: Array) -> Array:
+def grid_scores(frozen: Features, given: Array, scored: Array) -> Array:
     features, labels = frozen.views[0].astype(float), frozen.sample.labels
     centre, scale = standardisation(features[given])
     inputs = (features - centre) / scale
@@ -72,7 +70,7 @@ def grid_scores(frozen: Frozen, given: Array, scored: Array) -> Array:
     return np.array(scores)
 
 
-def tuned_rivals(frozen: Frozen, given: Array) -> dict[str, float]:
+def tuned_rivals(frozen: Features, given: Array) -> dict[str, float]:
     """Settings are chosen on held-out sources or, where there is only one, on its images."""
     sample = frozen.sample
     parts = [sample.domains == source for source in np.unique(sample.domains[given])]
@@ -84,11 +82,10 @@ def tuned_rivals(frozen: Frozen, given: Array) -> dict[str, float]:
     return {name: on_target[index] for name, index in chosen.items()}
 
 
-def with_loss(frozen: Frozen, given: Array, loss: LearnedLoss, blended: bool = False) -> float:
-    views = frozen.views if blended else frozen.views[:1]
-    scores = [learned_head(loss, frozen.sample, v, given).logits(v[~given]) for v in views]
-    names = blend.NAMES_WEIGHT * frozen.prior(given, ~given) if blended else 0
-    return score(frozen.sample.labels[~given], np.mean(scores, axis=0) + names)
+def with_loss(frozen: Features, given: Array, loss: LearnedLoss) -> float:
+    output = frozen.views[0]
+    head = learned_head(loss, frozen.sample, output, given)
+    return score(frozen.sample.labels[~given], head.logits(output[~given]))
 
 
 def main() -> None:
@@ -97,7 +94,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     options = parser.parse_args()
 
-    sets = {folder.name: Frozen(folder, options.work) for folder in subfolders(options.sets)}
+    sets = {folder.name: Features(folder, options.work) for folder in subfolders(options.sets)}
     sources = {name: as_sources(one.sample, one.views[0]) for name, one in sets.items()}
     start = LearnedLoss(brier_coefficients(SearchConfig.order), "folder", [])
     scores, seconds = {}, []
@@ -118,17 +115,13 @@ def main() -> None:
             }
             row = tuned_rivals(frozen, given)
             row |= {kind: with_loss(frozen, given, loss) for kind, loss in learned.items()}
-            row["the frozen blend"] = list(frozen.candidates(given, ~given).values())[-1]
-            row["the blend, with the other sets' loss"] = with_loss(frozen, given, across, True)
             scores[f"{name}/{target}"] = row
             print(name, target, np.round(list(row.values()), 3), flush=True)
 
     table = by_set(pd.DataFrame(scores).T.to_dict())
-    heads, blends = table[:-2], table[-2:]
-    best_rival = heads.loc[list(RIVALS)].mean(axis=1).idxmax()
-    tables = with_margins(heads, best_rival), with_margins(blends, blends.index[0])
-    print(*(one.to_string() for one in tables), f"longest search: {max(seconds):.0f} s", sep="\n")
-    rows = dict(itertools.chain(*(one.to_dict("index").items() for one in tables)))
+    table = with_margins(table, table.loc[list(RIVALS)].mean(axis=1).idxmax())
+    print(table.to_string(), f"longest search: {max(seconds):.0f} s", sep="\n")
+    rows = table.to_dict("index")
     write_json(options.work / "head_losses.json", {"format": FORMAT, "balanced_accuracy": rows})
 
 

@@ -1,84 +1,133 @@
-"""Scores `fit` on held-out sources, beside the best preset of `train` and any other program.
+"""Scores `fit` on held-out sources, beside its parts and what was tried in their place.
 
-    python -m benchmarks.suite SETS WORK [--contenders=...] [--peer="python baseline.py"]
+    python -m benchmarks.suite SETS WORK [--quick]
 
 SETS holds <set>/<domain>/<class>/<image>. Each domain is held out in turn, and scored by balanced
-accuracy. Scores are averaged over a set's domains, and then over the sets. `shots_*` fit to five
-images a class of the domain, and score its others. The peer is called as `PEER SET --target
-DOMAIN`, and prints JSON with `balanced_accuracy`. Run it again to resume. The
-cache holds 10 GB, so give `best` a WORK of its own.
+accuracy. Scores are averaged over a set's domains, and then over the sets. WORK keeps the features
+and the fitted models, which are made again when the code or the images change. It writes
+benchmarks/results/suite.json.
 """
 
 import argparse
-import json
-import shlex
-import subprocess
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.linear_model import LogisticRegression
 
 import fc_tf
+from benchmarks.features import Features, balanced_accuracy
 from benchmarks.folds import Fold, fitted, folds
-from fc_tf.data.splits import ranks_within_class
-from fc_tf.model.load import BUDGETS
-from fc_tf.utils.files import read_json, write_json
+from benchmarks.learned_weights import EQUAL, Episode, learn
+from benchmarks.less_work import Merging, Shortened, Stopping
+from fc_tf.data.readers.walk import subfolders
+from fc_tf.fitting.page import caution
+from fc_tf.fitting.validation import angle, expected_accuracy
+from fc_tf.model.head import Array, in_blocks
+from fc_tf.model.head_fitting import HeadSettings, fit_head
+from fc_tf.utils.files import write_json
 
-FORMAT = 1
-SHOTS = 5
+FORMAT = 2
+RESULTS = Path(__file__).with_name("results") / "suite.json"
+DEFAULT, FORMER = "the default", "0.2.0's default, untuned"
+COVERAGE, GROUPS = 0.9, 4
+PULL_ACROSS_SETS, PULL_WITHIN_A_SET = 0.001, 0.005
 
 Scores = dict[str, dict[str, float]]
 """For each contender, each fold's balanced accuracy."""
 
 
-def auto(budget: str, fold: Fold, options: argparse.Namespace, engine: str = "") -> float:
-    report = fitted(fold, options.work, budget, engine).report
-    return report["targets"][fold.target]["balanced_accuracy"]
+def contenders(features: Features, work: Path) -> Iterator[tuple[str, str, Array, Array]]:
+    """For each fold and contender, the held-out labels and its scores."""
+    labels, (output, *_), classes = features.sample.labels, features.views, len(features.names)
+    dinov2 = fc_tf.load("dinov2_small", image_size=168, engine="int8", cache_dir=work / "cache")
+    dinov2 = replace(dinov2, encoders=(replace(dinov2.encoders[0], intermediates=True),))
+    pixels = [
+        one.pixels
+        for one in features.recipe.frozen.preprocess.prepare(features.sample.dataset.images)
+    ]
+    second = in_blocks(dinov2.features(np.stack(pixels)), dinov2.widths)
+
+    def ridges(views: list[Array], given: Array) -> Array:
+        settings = HeadSettings("ridge", penalty=1)
+        heads = [fit_head(view[given], labels[given], classes, settings) for view in views]
+        return np.mean([h.logits(v[~given]) for h, v in zip(heads, views, strict=True)], axis=0)
+
+    for fold, given in features.folds():
+        cosines, default = output @ features.names.T, features.blended(given)
+        logistic = LogisticRegression(C=10, class_weight="balanced", max_iter=1000)
+        former_prior = 6.7 * _former_trust(cosines[given], labels[given]) * cosines[~given]
+        scores = {
+            "the class names alone": cosines[~given],
+            "logistic regression": logistic.fit(output[given], labels[given]).predict_proba(
+                output[~given]
+            ),
+            FORMER: ridges([*features.views, *second], given) + former_prior,
+            "without the shifts": features.blended(given, shifts=False),
+            "without the names": features.blended(given, names=False),
+            "with DINOv2-S": (2 * default + ridges(second, given)) / 3,
+        }
+        for name, own in scores.items():
+            yield fold, name, labels[~given], own
 
 
-def few_shots(budget: str, fold: Fold, options: argparse.Namespace) -> float:
-    images = np.array(fold.images)
-    labels = np.array([path.parent.name for path in images])
-    classes = np.unique(labels, return_inverse=True)[1]
-    given = ranks_within_class(classes, np.random.default_rng(0)) < SHOTS
-    model = fc_tf.fit(images[given], labels[given], budget=budget, cache_dir=options.work / "cache")
-    return balanced_accuracy_score(labels[~given], model.predict(images[~given])["label"])
+def _former_trust(cosines: Array, labels: Array) -> float:
+    own = cosines[np.arange(len(labels)), labels]
+    beaten = np.sum(cosines < own[:, None], axis=1) / (cosines.shape[1] - 1)
+    return np.clip(4 * np.average(beaten, weights=1 / np.bincount(labels)[labels]) - 2, 0, 1)
 
 
-def preset(fold: Fold, options: argparse.Namespace) -> float:
-    config = fc_tf.make_config(
-        "flags/best_shared_classes.cfg",
-        data_dir=fold.folder,
-        target=fold.target,
-        run_dir=options.work / "preset" / fold.name,
-        cache_dir=options.work / "cache",
-        probes="none",
-        export=False,
+def learned_on_own_sources(features: Features, given: Array) -> Array:
+    """One source allows no learning."""
+    domains = features.sample.domains
+    if len(each := [domains == source for source in np.unique(domains[given])]) < 2:
+        return EQUAL
+    return learn([[Episode(features, given & ~one, one) for one in each]], PULL_WITHIN_A_SET)
+
+
+def learned_across_sets(sets: list[dict[str, Episode]]) -> dict[str, float]:
+    """Each group of sets meets the weights that the others taught."""
+    scores = {}
+    for group in range(GROUPS):
+        others = [[*own.values()] for index, own in enumerate(sets) if index % GROUPS != group]
+        weights = learn(others, PULL_ACROSS_SETS)
+        for own in sets[group::GROUPS]:
+            scores |= {fold: episode.accuracy(weights) for fold, episode in own.items()}
+    return scores
+
+
+def ranges(reports: Mapping[Fold, dict]) -> dict[str, float]:
+    """The constants of `expected_accuracy`, and how ranges fitted on the other sets hold."""
+    rows = [
+        (fold.folder, held_out, report["targets"][fold.target]["accuracy"], interval)
+        for fold, report in reports.items()
+        if report["expected_accuracy"]
+        for held_out in [[one["held_out_accuracy"] for one in report["sources"].values()]]
+        for interval in [report["across_sources"]["interval"]]
+    ]
+
+    def constants(without: Path | None) -> tuple[float, float]:
+        pairs = [(np.mean(held), actual) for own, held, actual, _ in rows if own != without]
+        gains = np.diff(angle(pairs), axis=1)
+        return float(gains.mean()), float(np.quantile(abs(gains - gains.mean()), COVERAGE))
+
+    told = pd.DataFrame(
+        [expected_accuracy(held, ends, *constants(own)) for own, held, _, ends in rows]
     )
-    return fc_tf.train(config)["targets"][fold.target]["balanced_accuracy"]
-
-
-def run_peer(command: str, fold: Fold) -> dict[str, float]:
-    words = [*shlex.split(command), fold.folder, "--target", fold.target]
-    printed = subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout
-    return json.loads(printed.splitlines()[-1])
-
-
-def peer(fold: Fold, options: argparse.Namespace) -> float:
-    return run_peer(options.peer, fold)["balanced_accuracy"]
-
-
-CONTENDERS: dict[str, Callable[[Fold, argparse.Namespace], float]] = {
-    **{budget: partial(auto, budget) for budget in BUDGETS},
-    **{f"{budget}_float32": partial(auto, budget, engine="float32") for budget in BUDGETS},
-    **{f"shots_{budget}": partial(few_shots, budget) for budget in BUDGETS},
-    "preset": preset,
-    "peer": peer,
-}
+    actual = pd.Series([row[2] for row in rows])
+    figures = {
+        **dict(zip(("gain", "reach"), constants(None), strict=True)),
+        "targets": len(rows),
+        "held": int(actual.between(told["low"], told["high"]).sum()),
+        "width": (told["high"] - told["low"]).mean(),
+        "error": (told["estimate"] - actual).abs().mean(),
+    }
+    return {name: round(value, 3) for name, value in figures.items()}
 
 
 def by_set(scores: Scores) -> pd.DataFrame:
@@ -100,24 +149,43 @@ def with_margins(table: pd.DataFrame, reference: str) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
-    parser.add_argument("work", type=Path, help="for caches, models and suite.json")
-    parser.add_argument("--contenders", default="quick,default,shots_default,preset")
-    parser.add_argument("--peer")
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--quick", action="store_true", help="score budget=quick too")
     options = parser.parse_args()
 
-    def stored() -> Scores:
-        return read_json(results, FORMAT)["balanced_accuracy"] if results.exists() else {}
+    scores: Scores = defaultdict(dict)
+    reports, episodes = {}, []
+    for fold in folds(options.sets):
+        for budget in ("quick", "default") if options.quick else ("default",):
+            reports[fold] = fitted(fold, options.work, budget).report
+            score = reports[fold]["targets"][fold.target]["balanced_accuracy"]
+            scores[DEFAULT if budget == "default" else budget][fold.name] = score
+    for folder in subfolders(options.sets):
+        features = Features(folder, options.work)
+        for fold, name, labels, own in contenders(features, options.work):
+            scores[name][fold] = balanced_accuracy(labels, own)
+        episodes.append(
+            {fold: Episode(features, given, ~given) for fold, given in features.folds()}
+        )
+        for fold, given in features.folds():
+            accuracy = episodes[-1][fold].accuracy(learned_on_own_sources(features, given))
+            scores["weights learned on its sources"][fold] = accuracy
+        for name, way in {"tokens merged": Merging, "ten blocks": Stopping}.items():
+            short = Features(folder, options.work, partial(Shortened.of, way))
+            for fold, given in short.folds():
+                own = short.blended(given, names=way is Merging)
+                scores[name][fold] = balanced_accuracy(short.sample.labels[~given], own)
+        print(folder.name, flush=True)
+    scores["weights learned on other sets"] = learned_across_sets(episodes)
 
-    results = options.work / "suite.json"
-    for name in [*filter(None, options.contenders.split(",")), *(["peer"] if options.peer else [])]:
-        for fold in folds(options.sets):
-            if fold.name not in stored().get(name, {}):
-                score = round(CONTENDERS[name](fold, options), 4)
-                print(name, fold.name, score, flush=True)
-                scores = stored()  # Another process may be scoring other contenders.
-                scores.setdefault(name, {})[fold.name] = score
-                write_json(results, {"format": FORMAT, "balanced_accuracy": scores})
-    print(with_margins(by_set(stored()), "preset").to_string())
+    table = with_margins(by_set(scores), DEFAULT)
+    content = {
+        "balanced_accuracy": table.to_dict("index"),
+        "expected_accuracy": ranges(reports),
+        "near_chance": [one.name for one, own in reports.items() if "chance" in caution(own)],
+    }
+    print(table.T.to_string(), content["expected_accuracy"], content["near_chance"], sep="\n")
+    write_json(RESULTS, {"format": FORMAT, **content})
 
 
 if __name__ == "__main__":

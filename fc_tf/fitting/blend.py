@@ -109,9 +109,7 @@ class Blend(Recipe):
         return self._names[key]
 
     def _view_head(self, sample: Sample, view: Array, kept: Array, moves: Array) -> LinearHead:
-        """Each feature is divided by its spread, since a few channels would outweigh the rest."""
-        variances = view[kept].var(axis=0)
-        scales = np.sqrt(variances + variances.mean() * _PRIOR_IMAGES / kept.sum() + 1e-12)
+        scales = spreads(view[kept])
         view, moves = view / scales, moves / scales
         if self.loss:
             head = learned_head(self.loss, sample, view, kept, moves)
@@ -119,3 +117,9 @@ class Blend(Recipe):
             labels, classes = sample.labels[kept], len(sample.classes)
             head = fit_head(view[kept], labels, classes, RIDGE, ignored=moves)
         return LinearHead(head.centre * scales, head.kernel / scales[:, None], head.bias)
+
+
+def spreads(features: Array) -> Array:
+    """What each feature is divided by, since a few channels would outweigh the rest."""
+    variances = features.var(axis=0)
+    return np.sqrt(variances + variances.mean() * _PRIOR_IMAGES / len(features) + 1e-12)

@@ -31,9 +31,13 @@ class Vit:
         return depths
 
     def prefix(self, pixels: Node) -> tuple[Node, Node]:
-        g, depths = self.graph, self.depths(pixels)
-        middle = self._patches(depths[middle_block(self.shape)])
-        late = self._patches(depths[self.shape.blocks - 1])
+        depths = self.depths(pixels)
+        middle, late = depths[middle_block(self.shape)], depths[self.shape.blocks - 1]
+        return self.pooled(middle, late), depths[-1]
+
+    def pooled(self, middle: Node, late: Node) -> Node:
+        """A row for each of `POOLINGS` but the output."""
+        g, middle, late = self.graph, self._patches(middle), self._patches(late)
         side = math.isqrt(late.shape[0])
         centre = g.part(g.reshape(late, side, side, -1), central(side), central(side))
         pooled = [
@@ -41,7 +45,7 @@ class Vit:
             g.mean(g.reshape(centre, -1, self.shape.width), 0),
             g.apply("SQRT", g.mean(g.apply("SQUARE", g.centred(late, 0)), 0)),
         ]
-        return g.concatenate(pooled, 0), depths[-1]
+        return g.concatenate(pooled, 0)
 
     def last_stage(self, tokens: Node) -> Node:
         if self.shape.pooling == "attention":
