@@ -36,6 +36,10 @@ class _ForPhones(LiteGraph):
         epsilon = self.apply("DIV", np.sqrt(epsilon), largest)
         return super().over_rms(self.apply("DIV", x, largest), self.apply("SQUARE", epsilon))
 
+    def gelu(self, x: Node, approximate: bool) -> Node:
+        """It is 0 below -6, but XNNPACK's in half precision grows again, far down."""
+        return super().gelu(self.apply("MAXIMUM", x, -6), approximate)
+
     def _gains(self, x: Node) -> bool:
         return True
 

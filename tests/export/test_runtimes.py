@@ -13,7 +13,7 @@ import pytest
 import tiny_models
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.cpu_options import CpuOptions
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ai_edge_litert.options import Options
 from ai_edge_litert.tools.flatbuffer_utils import read_model
 from image_files import scene
@@ -199,19 +199,39 @@ def test_it_keeps_to_the_gpu_delegates_rules(int8, checked, capsys):
     assert all(shape[0] == 1 and len(shape) <= 4 for shape in shapes)
 
 
-def test_half_precision_survives_tokens_whose_squares_it_cannot_hold():
+@pytest.fixture
+def outliers():
+    """A file whose tokens reach hundreds, as SigLIP's do, and an image for it."""
     encoder = replace(tiny_models.transformer(SIGLIP, 16), intermediates=True)
     tensors = encoder.weights.read()
-    tensors["encoder.layer.0.mlp.fc2.bias"] = np.float32(np.linspace(-900, 900, 32))
+    tensors["encoder.layer.1.mlp.fc2.bias"] = np.float32(np.linspace(-900, 900, 32))
+    tensors["encoder.layer.0.mlp.fc1.bias"][::2] = -300
     model = tiny_models.with_head(replace(encoder, weights=Weights.of(tensors)))
-    litert.write(model, Path("m.tflite"))
+    litert.write(model, Path("m"), details=True)
+    return "m", resize(PHOTOS[0], 16)[None]
+
+
+def test_no_value_overflows_half_precision(outliers):
+    path, pixels = outliers
+    run = Interpreter(
+        path,
+        experimental_preserve_all_tensors=True,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
+    run.get_signature_runner()(images=pixels)
+    results = [step.outputs[0] for step in read_model(path).subgraphs[0].operators]
+    assert 900 <= max(abs(run.get_tensor(one)).max() for one in results) < np.finfo("f2").max
+
+
+def test_it_gives_the_same_features_in_half_precision(outliers):
+    path, pixels = outliers
     half = Options(cpu_options=CpuOptions(xnnpack_flags=XNNPACK_FORCE_FP16))
-    run = CompiledModel.from_file("m.tflite", options=half)
+    run = CompiledModel.from_file(path, options=half)
     inputs, outputs = run.create_input_buffers(0), run.create_output_buffers(0)
-    inputs[0].write(pixels := resize(PHOTOS[0], 16)[None])
+    inputs[0].write(pixels)
     run.run_by_index(0, inputs, outputs)
-    error = abs(outputs[0].read(3, np.float32) - model.predict_proba(pixels)[0]).max()
-    assert 1e-6 < error < 0.03
+    exact = Interpreter(path).get_signature_runner()(images=pixels)["features"]
+    assert 1e-6 < abs(outputs[1].read(exact.size, np.float32) - exact).max() < 0.01
 
 
 @pytest.mark.parametrize(
