@@ -27,8 +27,14 @@ from fc_tf.utils.errors import RunFailed, UserError
 
 
 def loopback(workers):
-    quiet = {"dashboard_address": None, "silence_logs": logging.CRITICAL}
-    return LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet)
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",  # Else its health routes take port 8787.
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +178,8 @@ def test_a_worker_of_another_release_is_refused(model, address, monkeypatch):
 
 
 def test_it_waits_for_a_worker_until_the_scheduler_is_lost(model, monkeypatch):
-    with loopback(0) as empty, pytest.raises(RunFailed, match="lost `cluster="):
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "2s"})
+    with impatient, loopback(0) as empty, pytest.raises(RunFailed, match="lost `cluster="):
         monkeypatch.setattr(cluster.log, "warning", lambda *_: empty.close())
         model.embed("photos", cluster=empty.scheduler_address)
 
