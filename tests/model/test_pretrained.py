@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from release.tiny_vits import shrink
 
 import fc_tf
-from fc_tf.backbones import hub
 from fc_tf.backbones.catalog import BACKBONES
 from fc_tf.backbones.weights import locate_weights
 from fc_tf.cli import execute
@@ -33,15 +33,16 @@ def test_an_export_gives_pytorchs_features(backbone, real_data, tmp_path):
 
 
 def test_an_offline_fit_takes_its_weights_from_a_folder(tmp_path, monkeypatch):
-    (folder := tmp_path / "weights" / "siglip2_base").mkdir(parents=True)
-    for name in ("model.safetensors", "tokenizer.json"):
-        (folder / name).symlink_to(hub.fetch(BACKBONES["siglip2_base"].checkpoint, name))
+    shrink(BACKBONES, tmp_path / "hub", monkeypatch)
+    (weights := tmp_path / "weights").mkdir()
+    downloaded = locate_weights("siglip2_base", "").parent
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
     images = [Image.new("RGB", (20, 20), colour) for colour in ("red", "blue")]
-    with pytest.raises(fc_tf.UserError, match=r"lacks dinov2_small/model\.safetensors"):
-        fc_tf.fit(images, ["red", "blue"], weights=folder.parent)
-    model = fc_tf.fit(images, ["red", "blue"], budget="quick", weights=folder.parent)
+    with pytest.raises(fc_tf.UserError, match=r"lacks siglip2_base/model\.safetensors"):
+        fc_tf.fit(images, ["red", "blue"], weights=weights)
+    downloaded.rename(weights / "siglip2_base")
+    model = fc_tf.fit(images, ["red", "blue"], weights=weights)
     assert "the class names" in model.report["recipe"]["name"]
     assert model.predict(images)["label"].tolist() == ["red", "blue"]
 

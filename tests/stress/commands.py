@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 DATA = "--data_dir=photos --target=street"
 NETWORK = f"{DATA} --backbone=lenet --image_size=16"
@@ -82,6 +83,10 @@ WRITERS = {
         "out",
         "model/assets.extra/*head*",
     ),
+    "export a file": Command(
+        "export --model=model --format=onnx --out=out.onnx --overwrite",
+        "out.onnx out.onnx.labels.txt",
+    ),
     "evaluate": Command(
         "evaluate --model=run --probes=none --overwrite --out=out.json",
         "out.json",
@@ -124,6 +129,8 @@ def content(path):
         return "old"
     if path.suffix == ".json":
         return json.loads(path.read_bytes(), object_hook=_steady)
+    if path.suffix == ".onnx":  # The converter's order of nodes may vary. The outputs come last.
+        return [output.name for output in onnx.load(path).graph.output]
     if path.suffix == ".npz":
         with np.load(path) as arrays:
             return {name: array.tolist() for name, array in arrays.items()}
