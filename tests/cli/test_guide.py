@@ -41,7 +41,7 @@ def label_in_the_page(client, count):
     assert "<html" in client.get("/").text
     while client.get("/review/status").json()["labelled"] < count:
         if card := client.post("/review/next", json={"tab": "one"}).json():
-            answer = {"image": card["image"], "label": Path(card["name"]).parent.name}
+            answer = {"image": card["id"], "label": Path(card["name"]).parent.name}
             client.post("/review/labels", json=[answer]).raise_for_status()
 
 
@@ -52,7 +52,7 @@ def test_every_command_of_the_guide_runs(tmp_path, monkeypatch, paint):
             paint(Path("photos", domain, colour), colour, 6)
     for colour in ("yellow", "purple"):
         paint(Path("examples", colour), colour, 2)
-        paint(Path("unlabelled", colour), colour, 30)
+        paint(Path("unlabelled", colour), colour, 50)
 
     layers = [keras.layers.Rescaling(1 / 255, -0.5), keras.layers.GlobalAveragePooling2D()]
     keras.Sequential([keras.Input((8, 8, 3)), *layers]).save("mean.keras")
@@ -81,8 +81,8 @@ def test_every_command_of_the_guide_runs(tmp_path, monkeypatch, paint):
     assert served.json()["predictions"][0].items() >= {"label": "yellow", "accepted": True}.items()
     for name in ("answers.csv", "new.csv"):
         rows = csv.DictReader(Path(name).read_text().splitlines())
-        assert [row["label"] for row in rows] == ["purple"] * 30 + ["yellow"] * 30
-    assert np.load("features.npz")["features"].shape == (60, 128)
+        assert [row["label"] for row in rows] == ["purple"] * 50 + ["yellow"] * 50
+    assert np.load("features.npz")["features"].shape == (100, 128)
     # evaluate reaches the images through the export, and must see what training saw.
     trained = json.loads(Path("runs/new/result.json").read_text())["targets"]["street"]
     evaluated = json.loads(Path("trained.json").read_text())["targets"]["street"]
