@@ -1,54 +1,48 @@
-"""Hand-made rules that adapt a head without labels, with the settings that each is tuned over.
+"""Hand-made rules that adapt without labels, and the search that tunes them.
 
-A rule gives new scores for a batch. Ridge regression of their change then makes a head of them.
+A rule answers for the images of its batch, and need not make a head that gives those answers.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
-from fc_tf.adapt.classifier import Classifier
-from fc_tf.adapt.inputs import Batch
-from fc_tf.model.exemplars import UNLABELLED
-from fc_tf.model.head import Array, LinearHead, unit
+from fc_tf.adapt.classifier import Classifier, Space, lead_of
+from fc_tf.adapt.graphs import cosines_of, neighbours
+from fc_tf.model.head import Array, unit
 
-PENALTIES = 0.03, 0.3
+Settings = tuple[tuple[str, float], ...]
+
+_MIN_GAIN = 1e-4
+"""Of accuracy. A rule that is best when it does nothing would else be followed for ever."""
 
 
+@dataclass(frozen=True, eq=False)
 class Unlabelled:
     """A batch, with what the rules share."""
 
-    def __init__(self, classifier: Classifier, features: Array) -> None:
-        self.classifier, self.features = classifier, features
-        self.batch = Batch.of(classifier, features, np.full(len(features), UNLABELLED))
-        self.inputs = self.batch.inputs
-        self.scores = self.inputs.scores
-        self.neighbours = dict(zip((1, 3, 10), self.inputs.graphs, strict=False))
+    scores: Array
+    products: Array
+    near: Array
+    features: Array
+    """Of length 1, like `anchors`, the sources' class means."""
+    anchors: Array
 
-    @cached_property
-    def products(self) -> Array:
-        return self.batch.points @ self.batch.points.T
-
-    def fitted(self, scores: Array, penalty: float) -> tuple[Array, Array]:
-        change, axes = scores - self.scores, self.inputs.axes
-        bias = change.mean(axis=0)
-        return axes @ (axes.T @ (change - bias) / (self.inputs.variances + penalty)[:, None]), bias
-
-    def head(self, name: str, settings: dict[str, Any]) -> LinearHead:
-        own = {key: value for key, value in settings.items() if key != "penalty"}
-        return self.batch.head(1, *self.fitted(RIVALS[name][0](self, **own), settings["penalty"]))
+    @classmethod
+    def of(cls, classifier: Classifier, features: Array) -> "Unlabelled":
+        logits = classifier.relative_logits(features)
+        points = Space.of(features, classifier.widths)(features)
+        products, (known, labels) = points @ points.T, classifier.anchors
+        anchors = unit(np.eye(classifier.classes, dtype=np.float32)[labels].T @ known)
+        near = neighbours(cosines_of(products), 3)
+        return cls(np.float32(logits / lead_of(logits)), products, near, unit(features), anchors)
 
 
 def centring(images: Unlabelled, strength: float) -> Array:
     return images.scores - strength * images.scores.mean(axis=0)
-
-
-def class_means(images: Unlabelled, sharpness: float, weight: float, rounds: int) -> Array:
-    return _with_means(images, images.scores, sharpness, weight, rounds)
 
 
 def information(images: Unlabelled, sharpness: float, diversity: float, rate: float) -> Array:
@@ -59,111 +53,64 @@ def information(images: Unlabelled, sharpness: float, diversity: float, rate: fl
         slopes = diversity * np.log(p.mean(axis=0) + 1e-9) - np.log(p + 1e-9)
         gradient = p * (slopes - np.sum(p * slopes, axis=1, keepdims=True))
         logits = logits - rate * (images.products + 0.25) @ gradient / len(p)
-    return logits / sharpness
+    return logits
 
 
-def propagation(images: Unlabelled, sharpness: float, neighbours: int, reach: float) -> Array:
-    return _propagated(images, softmax(sharpness * images.scores, axis=1), neighbours, reach)
-
-
-def lame(images: Unlabelled, sharpness: float, neighbours: int, weight: float) -> Array:
-    """Laplacian-adjusted maximum likelihood."""
-    p = softmax(logits := sharpness * images.scores, axis=1)
-    for _ in range(10):
-        p = softmax(logits + weight * images.neighbours[neighbours] @ p, axis=1)
-    return p
-
-
-def stat_a(images: Unlabelled, sharpness: float, weight: float, anchor: float) -> Array:
+def stat_a(
+    images: Unlabelled, sharpness: float, weight: float, anchor: float, laplacian: float
+) -> Array:
     """StatA (Zanella et al.): diagonal Gaussians, each held to an anchor while it has few images.
 
     A trained head has no text embeddings, so the anchors are the sources' class means.
     """
-    x, exemplars = unit(images.features), images.classifier.exemplars
-    prior = sharpness * images.scores
+    x, anchors, prior = images.features, images.anchors, sharpness * images.scores
     z, squares = softmax(prior, axis=1), x**2
-    anchors = unit(z.T @ x)
-    if exemplars:
-        anchors = unit(np.eye(z.shape[1], dtype=x.dtype)[exemplars.labels].T @ exemplars.features)
 
-    def scatter(means: Array) -> Array:
-        return z.T @ squares - 2 * means * (z.T @ x) + z.sum(axis=0)[:, None] * means**2
+    def scatter(means: Array, sums: Array) -> Array:
+        return z.T @ squares + means * (z.sum(axis=0)[:, None] * means - 2 * sums)
 
-    means, usual = anchors, scatter(anchors).sum(axis=0) / len(x) + 1e-9
+    means, usual = anchors, scatter(anchors, z.T @ x).sum(axis=0) / len(x) + 1e-9
     variances = np.broadcast_to(usual, anchors.shape)
-    for _ in range(5):
+    for rounds_left in reversed(range(5)):
         distances = squares @ (1 / variances).T - 2 * x @ (means / variances).T
         distances += np.sum(means**2 / variances + np.log(variances), axis=1)
         for _ in range(5):
-            z = softmax(prior - weight * distances / x.shape[1] + images.neighbours[3] @ z, axis=1)
-        counts = np.bincount(z.argmax(axis=1), minlength=z.shape[1])[:, None]
-        trust = np.float32(counts / (counts + anchor))
-        means = unit(trust * unit(z.T @ x) + (1 - trust) * anchors)
-        own = np.maximum(scatter(means), 0) / (z.sum(axis=0)[:, None] + 1e-9)
-        variances = trust * own + (1 - trust) * (usual + (means - anchors) ** 2)
+            z = softmax(prior - weight * distances / x.shape[1] + laplacian * images.near @ z, 1)
+        if rounds_left:
+            counts = np.bincount(z.argmax(axis=1), minlength=z.shape[1])[:, None]
+            trust, sums = np.float32(counts / (counts + anchor)), z.T @ x
+            means = unit(trust * unit(sums) + (1 - trust) * anchors)
+            own = np.maximum(scatter(means, sums), 0) / (z.sum(axis=0)[:, None] + 1e-9)
+            variances = trust * own + (1 - trust) * (usual + (means - anchors) ** 2)
     return z
 
 
-def blend(
-    images: Unlabelled, strength: float, weight: float, neighbours: int, reach: float
-) -> Array:
-    """Centring, then class means, then propagation."""
-    scores = _with_means(images, centring(images, strength), 5, weight, rounds=3)
-    return _propagated(images, softmax(5 * scores, axis=1), neighbours, reach)
-
-
-def _with_means(
-    images: Unlabelled, start: Array, sharpness: float, weight: float, rounds: int
-) -> Array:
-    scores, products = start, images.products
-    lengths = np.sqrt(products.diagonal() + 1e-9)[:, None]
-    for _ in range(rounds):
-        p = softmax(sharpness * scores, axis=1)
-        along = products @ p
-        scores = start + weight * along / lengths / np.sqrt(np.sum(p * along, axis=0) + 1e-6)
-    return scores
-
-
-def _propagated(images: Unlabelled, start: Array, neighbours: int, reach: float) -> Array:
-    p = start
-    for _ in range(10):
-        p = (1 - reach) * start + reach * images.neighbours[neighbours] @ p
-    return p
-
-
-RIVALS: dict[str, tuple[Callable[..., Array], dict[str, tuple[float, ...]]]] = {
-    "centring": (centring, {"strength": (0.2, 0.4, 0.6, 0.8, 1)}),
-    "class means": (
-        class_means,
-        {"sharpness": (2, 5, 12), "weight": (0.25, 0.5, 1, 2, 4), "rounds": (1, 3)},
-    ),
+RIVALS: dict[str, tuple[Callable[..., Array], Mapping[str, tuple[float, float]]]] = {
+    "centring": (centring, {"strength": (0.4, 1.3)}),
     "information maximisation": (
         information,
-        {"sharpness": (2, 5), "diversity": (0.25, 0.5, 0.75, 1), "rate": (1, 4, 16, 48)},
+        {"sharpness": (3, 1.5), "diversity": (0.7, 1.2), "rate": (8, 2)},
     ),
-    "label propagation": (
-        propagation,
-        {"sharpness": (1, 3, 8), "neighbours": (1, 3, 10), "reach": (0.3, 0.6, 0.85)},
-    ),
-    "LAME": (lame, {"sharpness": (2, 5), "neighbours": (1, 3, 10), "weight": (0.5, 1.5, 4, 10)}),
-    "StatA": (stat_a, {"sharpness": (1.5, 3, 10), "weight": (3, 15, 60), "anchor": (1, 8)}),
-    "blend": (
-        blend,
-        {
-            "strength": (0, 0.25, 0.5, 0.75),
-            "weight": (0, 0.4, 1, 2),
-            "neighbours": (1, 3),
-            "reach": (0.3, 0.6, 0.85),
-        },
+    "StatA": (
+        stat_a,
+        {"sharpness": (3, 2), "weight": (15, 2), "anchor": (4, 3), "laplacian": (1, 2)},
     ),
 }
+"""For each setting, where the search starts, and the ratio between neighbours on its grid."""
 
 
-def trials(images: Unlabelled) -> Iterator[tuple[str, dict[str, Any], Array, Array]]:
-    """Each rule at each setting, with its head's coefficients and bias."""
-    for name, (rule, grid) in RIVALS.items():
-        for values in itertools.product(*grid.values()):
-            settings = dict(zip(grid, values, strict=True))
-            scores = rule(images, **settings)
-            for penalty in PENALTIES:
-                yield name, {**settings, "penalty": penalty}, *images.fitted(scores, penalty)
+def tuned(name: str, accuracy: Callable[[Settings], float]) -> Settings:
+    """Climbs a geometric grid that has no edge, until no step along a setting is better."""
+    grid = RIVALS[name][1]
+
+    def at(powers: Array) -> Settings:
+        steps = zip(grid.items(), powers.tolist(), strict=True)
+        return tuple((key, round(start * ratio**n, 4)) for (key, (start, ratio)), n in steps)
+
+    best, has_moved = np.zeros(len(grid)), True
+    while has_moved:
+        has_moved = False
+        for axis, sign in itertools.product(np.eye(len(grid)), (1, -1)):
+            while accuracy(at(best + sign * axis)) > accuracy(at(best)) + _MIN_GAIN:
+                best, has_moved = best + sign * axis, True
+    return at(best)

@@ -79,7 +79,11 @@ def adapt(
         }
         for row in chosen
     ]
-    findings = {"expected_accuracy": None, "adaptation": facts, "to_label": asked}
+    findings = {
+        "expected_accuracy": found.expected_accuracy,
+        "adaptation": facts,
+        "to_label": asked,
+    }
     adapted = replace(_having_asked(adapted, pool.digests[chosen]), findings=findings)
     return report.with_pages(adapted, report.Shown(kept, before, after, unfamiliarity, chosen))
 

@@ -20,8 +20,9 @@ _MIN_VARIANCE = 1e-8
 _MIN_MARGIN = 0.05
 """By which a label must win, as a share of the usual lead, so that it wins on every engine."""
 _MAX_REFITS = 8
-_SHARPNESS, _BALANCING_STEPS = 3, 30
-"""The factor on the scores when each class's share of some images is set, and the steps to it."""
+_SHARPNESS = 4
+"""The logit by which the best class usually leads, where a head's own scale cannot be trusted."""
+_BALANCING_STEPS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +171,12 @@ def relative(logits: Array) -> Array:
 def lead_of(relative_logits: Array) -> float:
     """By how much the best class usually beats the mean."""
     return max(float(relative_logits.max(axis=1).mean()), 1e-9)
+
+
+def guesses_of(logits: Array) -> Array:
+    """Probabilities, once the offset that all these images share is taken out."""
+    centred = relative(logits - logits.mean(axis=0))
+    return softmax(_SHARPNESS * centred / lead_of(centred), axis=1)
 
 
 def margins(scores: Array) -> Array:

@@ -9,9 +9,10 @@ import numpy as np
 
 from fc_tf import migrations
 from fc_tf.adapt.classifier import Classifier
-from fc_tf.adapt.descent import MOVING_INPUTS, descend, initial_weights
+from fc_tf.adapt.descent import descend
 from fc_tf.adapt.estimates import ESTIMATORS, SUMMARIES, summarise
 from fc_tf.adapt.inputs import FIXED_INPUTS, Batch
+from fc_tf.adapt.network import MOVING_INPUTS, initial_weights
 from fc_tf.model.exemplars import UNLABELLED
 from fc_tf.model.head import Array, LinearHead
 from fc_tf.utils.files import reading_json, write_json

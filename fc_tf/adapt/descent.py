@@ -1,142 +1,95 @@
-"""The adaptation critic's network, and the steps that descend it.
+"""The steps that descend the adaptation critic, and the meta-gradient through them."""
 
-It is written once for NumPy, which adapts without importing TensorFlow, and for TensorFlow,
-through which meta-training differentiates. So the loss's gradient is spelled out. In the
-subscripts, c is a class, n and m are images, g is a graph, and v and w are units.
-"""
-
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from fc_tf.adapt.graphs import GRAPHS
-from fc_tf.adapt.inputs import FIXED_INPUTS, CriticInputs
+from fc_tf.adapt.inputs import CriticInputs
+from fc_tf.adapt.network import WIDTH, Weights, d_kernel, dense, loss
 from fc_tf.model.head import Array
-
-MOVING_INPUTS = (
-    *(f"vote_by_{graph}" for graph in GRAPHS),
-    *("probability", "log_class_share", "cosine_vote_per_share"),
-)
-"""What is known of an image and a class at each step, from the batch's predictions so far."""
-STEPS, WIDTH = 5, 24
-_COSINE = GRAPHS.index("cosine")
-_IS_COSINE = np.eye(len(GRAPHS), dtype=np.float32)[_COSINE]
-
-Weights = Mapping[str, Any]
 
 
 class Change(NamedTuple):
     """New logits are `kept` times the old scores, plus a function of the features."""
 
-    kept: Any
-    coefficients: Any
+    kept: Array
+    coefficients: Array
     """[C, N], on the inner products with the batch's images."""
-    bias: Any
+    bias: Array
     """[C, 1]"""
 
-    def logits(self, scores: Any, products: Any) -> Any:
+    def logits(self, scores: Array, products: Array) -> Array:
         return self.kept * scores + self.coefficients @ products + self.bias
 
 
-def initial_weights(seed: int) -> dict[str, Array]:
-    rng = np.random.default_rng(seed)
-
-    def dense(inputs: int, gain: float = 1) -> Array:
-        return rng.normal(0, gain / np.sqrt(inputs), (inputs, WIDTH))
-
-    weights = {
-        "fixed": dense(len(FIXED_INPUTS), 0.7),
-        "moving": dense(len(MOVING_INPUTS)),
-        "first_bias": np.zeros(WIDTH),
-        "pair": dense(WIDTH),
-        "class": dense(WIDTH, 0.3),
-        "batch": dense(WIDTH, 0.3),
-        "second_bias": np.zeros(WIDTH),
-        "cost": rng.normal(0, 0.01, WIDTH),
-        "log_rates": np.zeros(STEPS),
-        "log_sharpness": np.log(3),
-        "head": np.array([1, 1, 0.1]),
-        "log_penalty": np.log(0.3),
-    }
-    return {name: np.asarray(value, np.float32) for name, value in weights.items()}
+def descend(weights: Weights, inputs: CriticInputs) -> Change:
+    return descend_with_pullback(weights, inputs)[0]
 
 
-def descend(weights: Weights, inputs: CriticInputs, xp: Any = np) -> Change:
-    """Mirror descent on the batch's predictions, and then the head that gives them."""
-    fixed = _dense(inputs.fixed, weights["fixed"], xp) + weights["first_bias"]
-    is_free = 1 - xp.sum(inputs.labels, axis=-2, keepdims=True)
-    start = logits = xp.exp(weights["log_sharpness"]) * inputs.scores
-    for step in range(STEPS):
-        q = inputs.labels + is_free * softmax(logits, xp)
-        _, gradient = loss_and_gradient(weights, fixed, inputs.graphs, q, xp)
-        logits = (logits + start) / 2 - xp.exp(weights["log_rates"][step]) * gradient
+def descend_with_pullback(
+    weights: Weights, inputs: CriticInputs
+) -> tuple[Change, Callable[[Change], dict[str, Array]]]:
+    """Mirror descent on the batch's predictions, and then the head that gives them.
 
-    kept, of_probabilities, of_logits = (weights["head"][index] for index in range(3))
-    q = inputs.labels + is_free * softmax(logits, xp)
-    relative = logits - xp.mean(logits, axis=-2, keepdims=True)
-    wanted = 5 * of_probabilities * q + of_logits * relative - kept * inputs.scores
-    # Ridge regression, in the dual.
-    bias = xp.mean(wanted, axis=-1, keepdims=True)
-    penalised = inputs.variances[..., None, :] + xp.exp(weights["log_penalty"])
-    along = (wanted - bias) @ inputs.axes / penalised
-    return Change(kept, along @ xp.matrix_transpose(inputs.axes), bias)
+    The function takes a gradient in that change to the gradient in the weights.
+    """
+    fixed = dense(inputs.fixed, weights["fixed"]) + weights["first_bias"]
+    is_free, rates = 1 - inputs.labels.sum(axis=-2, keepdims=True), np.exp(weights["log_rates"])
+    start = logits = np.exp(weights["log_sharpness"]) * inputs.scores
+    steps = []
+    for rate in rates:
+        free = is_free * softmax(logits)
+        steps.append((free, at := loss(weights, fixed, inputs.graphs, inputs.labels + free)))
+        logits = (logits + start) / 2 - rate * at.d_q
 
+    # Ridge regression, in the dual, of a mixture of the last probabilities and logits.
+    last = is_free * softmax(logits)
+    terms = -inputs.scores, 5 * (inputs.labels + last), _centred(logits, -2)
+    wanted = sum(weight * term for weight, term in zip(weights["head"], terms, strict=True))
+    penalty = np.exp(weights["log_penalty"])
+    penalised = inputs.variances[..., None, :] + penalty
+    along = _centred(wanted, -1) @ inputs.axes / penalised
+    change = Change(weights["head"][0], along @ inputs.axes.mT, wanted.mean(-1, keepdims=True))
 
-def loss_and_gradient(
-    weights: Weights, fixed: Any, graphs: Any, q: Any, xp: Any = np
-) -> tuple[Any, Any]:
-    """The expected cost of the classes that images get with the probabilities `q`, [C, N]."""
-    mass = xp.sum(q, axis=-1, keepdims=True)
-    images = xp.sum(xp.ones_like(q[..., :1, :]), axis=-1, keepdims=True)
-    usual = xp.mean(mass + 0.5, axis=-2, keepdims=True)
-    shares = (mass + 0.5) / usual
-    votes = _einsum("...cm,...mng->...cng", q, graphs, xp)
-    per_share = votes[..., _COSINE] / shares / 2
-    others = xp.stack([q, xp.ones_like(q) * xp.log(shares) / 2, per_share], axis=-1)
-    moving = xp.concatenate([votes, others], axis=-1)
+    def pullback(d: Change) -> dict[str, Array]:
+        d_along = d.coefficients @ inputs.axes / penalised
+        d_wanted = _centred(d_along @ inputs.axes.mT, -1) + d.bias / wanted.shape[-1]
+        d_logits = through_softmax(last, 5 * weights["head"][1] * d_wanted)
+        d_logits += weights["head"][2] * _centred(d_wanted, -2)
+        d_start, d_rates, sums = np.zeros_like(start), [], dict.fromkeys(at.d_weights, 0)
+        for rate, (free, here) in zip(rates[::-1], steps[::-1], strict=True):
+            # The loss's Hessian times a vector, as the difference between two gradients.
+            step = 10 * np.finfo(free.dtype).eps ** 0.5 / (np.abs(d_logits).max() + 1e-12)
+            near = loss(weights, fixed, inputs.graphs, inputs.labels + free + step * d_logits)
+            for name in sums:
+                sums[name] += (here.d_weights[name] - near.d_weights[name]) * (rate / step)
+            d_rates.append(-rate * np.vdot(d_logits, here.d_q))
+            d_start += d_logits / 2
+            d_logits = d_logits / 2 + through_softmax(free, (here.d_q - near.d_q) * (rate / step))
+        d_head = [np.vdot(d_wanted, term) for term in terms]
+        return sums | {
+            "fixed": d_kernel(inputs.fixed, sums["fixed"]),
+            "first_bias": sums["fixed"].reshape(-1, WIDTH).sum(axis=0),
+            "log_rates": np.array(d_rates[::-1]),
+            "log_sharpness": np.vdot(d_start + d_logits, start),
+            "head": np.add(d_head, [d.kept, 0, 0]),
+            "log_penalty": -penalty * np.vdot(d_along, along),
+        }
 
-    first = xp.tanh(fixed + _dense(moving, weights["moving"], xp))
-    totals = _einsum("...cn,...cnw->...cw", q, first, xp)
-    of_class, of_batch = totals / (mass + 1), xp.sum(totals, axis=-2, keepdims=True) / images
-    context = _dense(of_class, weights["class"], xp) + _dense(of_batch, weights["batch"], xp)
-    context = context + weights["second_bias"]
-    second = xp.tanh(_dense(first, weights["pair"], xp) + context[..., None, :])
-    costs = _einsum("...w,w->...", second, weights["cost"], xp)
-
-    # Backpropagation: `d_x` is the loss's gradient in x, and `u_x` is that divided by q.
-    slopes = 1 - xp.square(second)
-    d_context = _einsum("...cn,...cnw->...cw", q, slopes, xp) * weights["cost"]
-    d_class = _back(d_context, weights["class"], xp) / (mass + 1)
-    d_batch = _back(xp.sum(d_context, axis=-2, keepdims=True), weights["batch"], xp) / images
-    d_totals = d_class + d_batch
-    u_first = _back(slopes, weights["pair"] * weights["cost"], xp) + d_totals[..., None, :]
-    u_before = u_first * (1 - xp.square(first))
-    d_votes = q[..., None] * _back(u_before, weights["moving"][: len(GRAPHS)], xp)
-    u_others = _back(u_before, weights["moving"][len(GRAPHS) :], xp)
-    d_q, d_log_share, d_per_share = (q * u_others[..., index] for index in range(3))
-    d_votes = d_votes + (d_per_share / shares / 2)[..., None] * _IS_COSINE
-    d_log = xp.sum(d_log_share / 2 - d_per_share * per_share, axis=-1, keepdims=True)
-    d_mass = d_log / (mass + 0.5) - xp.mean(d_log, axis=-2, keepdims=True) / usual
-    d_mass = d_mass - xp.sum(d_class * of_class, axis=-1, keepdims=True)
-    through_totals = _einsum("...cnw,...cw->...cn", first, d_totals, xp)
-    through_votes = _einsum("...cng,...mng->...cm", d_votes, graphs, xp)
-    return xp.sum(q * costs), costs + through_totals + through_votes + d_q + d_mass
+    return change, pullback
 
 
-def softmax(logits: Any, xp: Any = np) -> Any:
-    """Over the classes."""
-    odds = xp.exp(logits - xp.max(logits, axis=-2, keepdims=True))
-    return odds / xp.sum(odds, axis=-2, keepdims=True)
+def softmax(logits: Array) -> Array:
+    """Over the classes. Tiny odds are raised, since subnormal numbers are slow."""
+    odds = np.exp(np.maximum(logits - logits.max(axis=-2, keepdims=True), -25))
+    return odds / odds.sum(axis=-2, keepdims=True)
 
 
-def _dense(inputs: Any, kernel: Any, xp: Any) -> Any:
-    return _einsum("...v,vw->...w", inputs, kernel, xp)
+def through_softmax(probabilities: Array, gradient: Array) -> Array:
+    """From a gradient in the probabilities to that in their logits."""
+    return probabilities * (gradient - (probabilities * gradient).sum(axis=-2, keepdims=True))
 
 
-def _back(gradient: Any, kernel: Any, xp: Any) -> Any:
-    return _einsum("...w,vw->...v", gradient, kernel, xp)
-
-
-def _einsum(subscripts: str, first: Any, second: Any, xp: Any) -> Any:
-    return xp.einsum(subscripts, first, second, optimize="greedy")
+def _centred(values: Array, axis: int) -> Array:
+    return values - values.mean(axis=axis, keepdims=True)

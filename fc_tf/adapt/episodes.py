@@ -1,8 +1,8 @@
 """The critic's training episodes: batches of a shifted source, in many mixes of classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,10 @@ class Episode(NamedTuple):
     """A task as the critic is trained on it, with a column for each of its images."""
 
     inputs: CriticInputs
-    scores: Any
-    products: Any
+    scores: Array
+    products: Array
     """Those of the images that are adapted to."""
-    truth: Any
+    truth: Array
     """Each image's weight, at its class. It is 0 if that is none of them, or was given."""
 
     @classmethod
@@ -59,6 +59,11 @@ class Episode(NamedTuple):
         padding = (0, 0), (0, count + _LATER - len(task.labels))
         parts = scores, products, truth / truth.sum()
         return cls(batch.inputs, *(np.pad(np.float32(part), padding) for part in parts))
+
+    @classmethod
+    def stacked(cls, alike: Sequence["Episode"]) -> "Episode":
+        inputs, *others = zip(*alike, strict=True)
+        return cls(CriticInputs(*map(np.stack, zip(*inputs, strict=True))), *map(np.stack, others))
 
 
 def draw_mix(labels: Array, mix: str, rng: np.random.Generator) -> Array:
@@ -106,7 +111,7 @@ def _tasks(shift: Shift, rng: np.random.Generator) -> Iterator[Task]:
         own, later = np.split(drawn, [sizes[-1]])
         if rng.random() < 0.15:
             strays = rng.permutation(outliers)[: rng.integers(len(own) // 5 + 1)]
-            own[: len(strays)] = strays
+            own = np.append(strays, own[len(strays) :])
         classifier, given = shift.classifier, np.full(len(own), UNLABELLED)
         if kind == "labelled":
             classifier, given = _labelled(classifier, shift.features[own], shift.labels[own], rng)

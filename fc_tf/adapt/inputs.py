@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from fc_tf.adapt.classifier import Classifier, Space, lead_of, margins, relative
+from fc_tf.adapt.classifier import Classifier, Space, guesses_of, lead_of, margins, relative
 from fc_tf.adapt.graphs import GRAPHS, cosines_of, diffusion, graphs_of
 from fc_tf.model.head import Array, LinearHead, in_blocks, unit
 
@@ -33,8 +32,8 @@ _EXEMPLAR_INPUTS = (
 _LABEL_INPUTS = (
     *("label", "label_by_10_neighbours", "label_by_weak_ridge", "log_class_labels"),
     *("log_mean_labels", "has_labels", "base_trust", "base_lift", "label_doubt"),
-    *("posterior_by_cosine", "posterior_by_distance", "posterior_by_diffusion"),
-    *("posterior_margin", "labels_alone"),
+    *("posterior_by_cosine", "posterior_by_diffusion"),
+    *("posterior_margin", "posterior_answers", "labels_alone"),
 )
 FIXED_INPUTS = (
     *_SCORE_INPUTS,
@@ -51,26 +50,26 @@ _MAX_IMAGES, _MAX_CLASSES = 256, 32
 
 
 class CriticInputs(NamedTuple):
-    """Arrays or tensors, for C classes and N images. A leading axis may stack several."""
+    """For C classes and N images. A leading axis may stack several."""
 
-    scores: Any
+    scores: Array
     """[C, N]: the head's logits. An image's have a mean of 0, and its greatest is usually 1."""
-    fixed: Any
+    fixed: Array
     """[C, N, FIXED_INPUTS]"""
-    graphs: Any
+    graphs: Array
     """[N, N, GRAPHS]: the weight of the first image in the vote on the second."""
-    labels: Any
+    labels: Array
     """[C, N]: one-hot, or all 0 where the image has no label."""
-    axes: Any
+    axes: Array
     """[N, N]: the eigenvectors of the images' inner products."""
-    variances: Any
+    variances: Array
     """[N]: their eigenvalues."""
 
-    def graph(self, name: str) -> Any:
+    def graph(self, name: str) -> Array:
         """Each row is the vote on an image."""
         return self.graphs[..., GRAPHS.index(name)].T
 
-    def input(self, name: str) -> Any:
+    def input(self, name: str) -> Array:
         return self.fixed[..., FIXED_INPUTS.index(name)]
 
 
@@ -240,18 +239,12 @@ def _of_labels(
     if not len(given):
         return dict.fromkeys(_LABEL_INPUTS, 0)
     logits = relative((classifier.base or classifier.head).logits(features))
-    centred = logits - logits.mean(axis=0)
-    guesses = relative(softmax(4 * centred / lead_of(centred), axis=1))
-    truth = relative(one_hot[given])
+    guesses, truth = relative(guesses_of(logits)), relative(one_hot[given])
     trust = (np.sum(guesses[given] * truth) + 0.5) / (np.sum(guesses[given] ** 2) + 1)
-    prior = trust * guesses
+    prior = trust * guesses / 2
 
-    kernels = {
-        "cosine": cosines,
-        "distance": np.exp(2 * (cosines - 1)),
-        "diffusion": diffusion(graphs["3_neighbours_by_block"]),
-    }
-    weights = {name: _regression(kernel + 0.1, given) for name, kernel in kernels.items()}
+    kernels = {"cosine": cosines, "diffusion": diffusion(graphs["3_neighbours_by_block"])}
+    weights = {name: _regression(kernel + 0.01, given) for name, kernel in kernels.items()}
     posteriors = {name: prior + one @ (truth - prior[given]) for name, one in weights.items()}
     return {
         "label": one_hot,
@@ -264,7 +257,8 @@ def _of_labels(
         "base_lift": 2 * np.sum(_answers(logits[given]) * truth) / (len(given) + 2),
         "label_doubt": 2 - 2 * kernels["diffusion"][given].max(axis=0)[:, None],
         **{f"posterior_by_{name}": 3 * one for name, one in posteriors.items()},
-        "posterior_margin": margins(np.sum(list(posteriors.values()), axis=0)),
+        "posterior_margin": margins(2 * posteriors["cosine"] + posteriors["diffusion"]),
+        "posterior_answers": 2 * graphs["3_neighbours"] @ _answers(posteriors["cosine"]),
         "labels_alone": 2 * (weights["cosine"] + weights["diffusion"]) @ truth,
     }
 

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from fc_tf.utils.errors import UserError
 from fc_tf.utils.files import local_path, reading_json
 from fc_tf.utils.outputs import TO_LABEL
 from fc_tf.utils.settings import declared
+from fc_tf.utils.text import counted, some
 
 log = logging.getLogger(__name__)
 
@@ -127,19 +128,20 @@ def _from_path(path: Path, source: Source, blanks: bool) -> list[Given]:
         return [Given(Path(str(row.image)), row.label, str(row.image)) for row in dataset]
     if not path.is_file():
         raise UserError(f"`labelled={path}` does not exist")
-    given = list(_from_sheet(path, source, blanks))
+    given = _from_sheet(path, source, blanks)
     if all(one.is_blank for one in given):
         log.warning("%s has no labels; fill in its column `label`, and save it", path)
     return given
 
 
-def _from_sheet(file: Path, source: Source, blanks: bool) -> Iterator[Given]:
+def _from_sheet(file: Path, source: Source, blanks: bool) -> list[Given]:
     """A path starts from the images' folder. One that is not there is looked for among them."""
     locator = Locator(file, lambda: (source.root, _files(source.images)))
     table, digests = read_table(file, locator.finds), _asked_beside(file)
     columns = list(map(name_key, table.columns))
     if columns.count("path") != 1 or columns.count("label") != 1:
         raise UserError(f"{file} needs one column named path and one named label; restore them")
+    given, gone = [], []
     for number, cells in table.records:
         path, label = cells[columns.index("path")], cells[columns.index("label")]
         if not (label or (blanks and path)):
@@ -154,12 +156,20 @@ def _from_sheet(file: Path, source: Source, blanks: bool) -> Iterator[Given]:
         found = list(filter(os.path.isfile, plain.values())) or locator.matches(path)
         if len(found) != 1 and not label:
             continue
+        if is_reviewed and not found:  # People delete the junk that they come across.
+            gone.append(path)
+            continue
         if len(found) != 1:
             problem = "matches several images" if found else "is not there, nor in `images`"
             raise table.error(number, f"{path!r} {problem}; give its whole path")
         where = f"{file}, {table.unit} {number}"
         is_confirmed = is_reviewed and label not in ("", "skip", "?")
-        yield Given(Path(found[0]), label or None, where, digest, not label, is_confirmed)
+        given.append(Given(Path(found[0]), label or None, where, digest, not label, is_confirmed))
+    if gone and not given:
+        raise UserError(f"{file} names no image in `images`; give the folder that was reviewed")
+    if gone:
+        log.warning("%s names %s no longer there: %s", file, counted(len(gone)), some(gone))
+    return given
 
 
 def _asked_beside(sheet: Path) -> dict[str, str]:

@@ -3,15 +3,14 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from types import SimpleNamespace
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from fc_tf.adapt.critic import AdaptationCritic
-from fc_tf.adapt.descent import Weights, descend, initial_weights, softmax
+from fc_tf.adapt.descent import Change, descend_with_pullback, softmax, through_softmax
 from fc_tf.adapt.episodes import Episode, draw_tasks
+from fc_tf.adapt.learn_estimators import learn_estimators
+from fc_tf.adapt.network import Weights, initial_weights
 from fc_tf.adapt.shifts import FeatureSet
 from fc_tf.data.dataset import Dataset
 from fc_tf.model.head import Array
@@ -19,24 +18,16 @@ from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 from fc_tf.utils.progress import progress_bar
 
-TENSORFLOW = SimpleNamespace(
-    **{
-        name: getattr(tf, name)
-        for name in ("einsum", "exp", "ones_like", "square", "stack", "tanh")
-    },
-    **{name: getattr(tf, f"reduce_{name}") for name in ("max", "mean", "sum")},
-    concatenate=tf.concat,
-    log=tf.math.log,
-    matrix_transpose=tf.linalg.matrix_transpose,
-)
-"""What `descend` asks of NumPy."""
 HARM_WEIGHT = 2.0
 """What a loss of accuracy costs, beyond what an equal gain earns."""
+TEMPERATURE = 0.5
+"""On the logits that the steps give, which the Brier score then trains to be calibrated."""
 
-_LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.1
-_STACKS_A_STEP, _MAX_STACK, _PAIRS_A_STACK = 4, 6, 2000
+_BRIER_WEIGHT = 0.25
 _SHARPNESS = 8
 """On scores, where accuracy must be smooth enough to have a gradient."""
+_LEARNING_RATE, _WEIGHT_DECAY, _MOMENTUM, _MEMORY = 0.01, 0.1, 0.9, 0.99
+_STACKS_A_STEP, _MAX_STACK, _PAIRS_A_STACK = 4, 6, 1500
 
 
 def learn_critic(
@@ -55,31 +46,68 @@ def learn_critic(
     return learn(episodes, steps, seed)
 
 
-def meta_loss(weights: Weights, episode: Episode) -> tf.Tensor:
-    """Summed over a stack: 1 - sqrt(p) of the true class, and a charge for any accuracy lost.
+def learn(episodes: Sequence[Sequence[Episode]], steps: int, seed: int) -> AdaptationCritic:
+    """From each data set's episodes."""
+    weights = meta_train([one for own in episodes for one in own], steps, seed)
+    return AdaptationCritic(weights, TEMPERATURE, learn_estimators(episodes, weights, TEMPERATURE))
 
-    Unlike -log(p), the first spends little on hopeless images.
+
+def meta_train(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, Array]:
+    """AdamW, with a rate that falls along a cosine."""
+    weights, stacks = initial_weights(seed), _stacks(episodes, np.random.default_rng(seed))
+    means, squares = dict.fromkeys(weights, 0.0), dict.fromkeys(weights, 0.0)
+    for step in progress_bar(range(1, steps + 1), "meta-training"):
+        gradients = [_clipped(weights, one) for one in itertools.islice(stacks, _STACKS_A_STEP)]
+        rate = _LEARNING_RATE * (1 + np.cos(np.pi * (step - 1) / steps)) / 2
+        for name, value in weights.items():
+            gradient = sum(one[name] for one in gradients)
+            means[name] += (1 - _MOMENTUM) * (gradient - means[name])
+            squares[name] += (1 - _MEMORY) * (gradient**2 - squares[name])
+            spread = np.sqrt(squares[name] / (1 - _MEMORY**step)) + 1e-7
+            decay = _WEIGHT_DECAY * value if value.ndim == 2 else 0
+            value -= rate * (means[name] / (1 - _MOMENTUM**step) / spread + decay)
+    return weights
+
+
+def meta_loss(weights: Weights, episode: Episode) -> tuple[float, dict[str, Array]]:
+    """Its sum over a stack of episodes, and its gradient."""
+    change, pullback = descend_with_pullback(weights, episode.inputs)
+    value, d_logits = _judged(change.logits(episode.scores, episode.products), episode)
+    d_kept, d_bias = np.vdot(d_logits, episode.scores), d_logits.sum(axis=-1, keepdims=True)
+    return value, pullback(Change(d_kept, d_logits @ episode.products.mT, d_bias))
+
+
+def _judged(logits: Array, episode: Episode) -> tuple[float, Array]:
+    """The errors, the Brier score and a charge for any accuracy lost; and their gradient.
+
+    An error is 1 - sqrt(p) of the true class. Unlike -log(p), it spends little on hopeless images.
     """
-    logits = descend(weights, episode.inputs, TENSORFLOW).logits(episode.scores, episode.products)
-
-    def mean(values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(episode.truth * values, axis=(-2, -1))
-
-    def accuracy(scores: tf.Tensor) -> tf.Tensor:
-        leads = tf.reduce_max(scores, -2, keepdims=True) - tf.reduce_mean(scores, -2, keepdims=True)
-        lead = mean(leads)[..., None, None] + 1e-6
-        return mean(softmax(_SHARPNESS * scores / lead, TENSORFLOW))
-
-    errors = 1 - mean(tf.sqrt(softmax(logits, TENSORFLOW) + 1e-9))
-    harm = tf.nn.relu(accuracy(episode.scores) - accuracy(logits))
-    return tf.reduce_sum(errors + HARM_WEIGHT * harm)
+    truth, p, cooled = episode.truth, softmax(logits), softmax(TEMPERATURE * logits)
+    weights, right = truth.sum(axis=-2, keepdims=True), truth * np.sqrt(p)
+    errors, d_errors = np.sum(truth - right), (p * right.sum(axis=-2, keepdims=True) - right) / 2
+    brier = np.sum(weights * cooled**2 - 2 * truth * cooled + truth)
+    d_brier = TEMPERATURE * through_softmax(cooled, 2 * (weights * cooled - truth))
+    after, d_after = _accuracy(logits, truth)
+    lost = _accuracy(episode.scores, truth)[0] - after
+    value = errors + _BRIER_WEIGHT * brier + HARM_WEIGHT * np.sum(np.maximum(lost, 0))
+    return float(value), d_errors + _BRIER_WEIGHT * d_brier - HARM_WEIGHT * d_after * (lost > 0)
 
 
-def meta_gradient(weights: Weights, episode: Episode) -> dict[str, tf.Tensor]:
-    with tf.GradientTape() as tape:
-        tape.watch(weights)
-        loss = meta_loss(weights, episode)
-    return tape.gradient(loss, weights, unconnected_gradients="zero")
+def _accuracy(logits: Array, truth: Array) -> tuple[Array, Array]:
+    """Each episode's, smoothed and whatever the logits' scale; and its gradient."""
+    weights, each = truth.sum(axis=-2, keepdims=True), {"axis": (-2, -1), "keepdims": True}
+    is_best = logits == logits.max(axis=-2, keepdims=True)
+    d_lead = weights * (is_best.astype(logits.dtype) - 1 / logits.shape[-2])
+    lead = np.maximum(np.sum(d_lead * logits, **each), 1e-6)
+    p = softmax(_SHARPNESS * logits / lead)
+    direct = through_softmax(p, truth) * _SHARPNESS / lead
+    return np.sum(truth * p, **each), direct - d_lead * np.sum(direct * logits, **each) / lead
+
+
+def _clipped(weights: Weights, stack: Episode) -> dict[str, Array]:
+    gradient = meta_loss(weights, stack)[1]
+    length = np.sqrt(sum(np.vdot(one, one) for one in gradient.values()) / len(stack.scores))
+    return {name: one / max(length, 1) for name, one in gradient.items()}
 
 
 def _stacks(episodes: Sequence[Episode], rng: np.random.Generator) -> Iterator[Episode]:
@@ -91,38 +119,7 @@ def _stacks(episodes: Sequence[Episode], rng: np.random.Generator) -> Iterator[E
         stacks = []
         for shape, alike in by_shape.items():
             size = int(np.clip(_PAIRS_A_STACK // np.prod(shape), 1, _MAX_STACK))
-            order = rng.permutation(len(alike))
-            stacks += [
-                [alike[i] for i in part] for part in np.split(order, range(size, len(order), size))
-            ]
+            shuffled = [alike[index] for index in rng.permutation(len(alike))]
+            stacks += [shuffled[start : start + size] for start in range(0, len(alike), size)]
         for index in rng.permutation(len(stacks)):
-            yield tf.nest.map_structure(lambda *arrays: np.stack(arrays), *stacks[index])
-
-
-def meta_train(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, Array]:
-    weights = {name: tf.Variable(value) for name, value in initial_weights(seed).items()}
-    schedule = keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
-    optimizer = keras.optimizers.Adam(schedule, beta_2=0.99, weight_decay=_WEIGHT_DECAY)
-    optimizer.exclude_from_weight_decay([one for one in weights.values() if len(one.shape) < 2])
-    # One trace serves every number of episodes, classes and images.
-    signature = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * (x.ndim + 1)), episodes[0])
-
-    @tf.function(input_signature=[signature], autograph=False)
-    def clipped_gradient(stack: Episode) -> list[tf.Tensor]:
-        gradient = meta_gradient(tf.nest.map_structure(tf.convert_to_tensor, weights), stack)
-        most = tf.sqrt(tf.cast(tf.shape(stack.scores)[0], tf.float32))
-        return tf.clip_by_global_norm([gradient[name] for name in weights], most)[0]
-
-    @tf.function(autograph=False)
-    def update(gradients: list[list[tf.Tensor]]) -> None:
-        optimizer.apply(list(map(tf.add_n, zip(*gradients, strict=True))), list(weights.values()))
-
-    stacks = _stacks(episodes, np.random.default_rng(seed))
-    for _ in progress_bar(range(steps), "meta-training"):
-        update([clipped_gradient(stack) for stack in itertools.islice(stacks, _STACKS_A_STEP)])
-    return {name: variable.numpy() for name, variable in weights.items()}
-
-
-def learn(episodes: Sequence[Sequence[Episode]], steps: int, seed: int) -> AdaptationCritic:
-    weights = meta_train([one for own in episodes for one in own], steps, seed)
-    return AdaptationCritic(weights, 0.6, {})
+            yield Episode.stacked(stacks[index])

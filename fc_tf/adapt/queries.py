@@ -3,7 +3,8 @@
 import numpy as np
 
 from fc_tf.adapt.annotations import annotations_of, classifier_of
-from fc_tf.adapt.classifier import Classifier, Space, margins
+from fc_tf.adapt.classifier import Classifier, Space, guesses_of
+from fc_tf.adapt.graphs import diffusion, neighbours
 from fc_tf.adapt.pool import Pool
 from fc_tf.model.head import Array, unit
 from fc_tf.model.model import Model
@@ -23,11 +24,18 @@ def queries(model: Model, pool: Pool, count: int) -> Array:
 
 
 def select(classifier: Classifier, features: Array, is_annotated: Array, count: int) -> Array:
-    inputs = classifier.head.inputs(features)
-    points = unit(Space.of(inputs, classifier.widths)(inputs))
-    likeness = points @ points.T
-    leads = margins(classifier.relative_logits(features)).max(axis=1)
-    doubt = np.float32(0.3 + np.exp(-leads / max(leads.mean(), 1e-9)))
+    """Each most resembles the images that no annotated one yet does (greedy facility location).
+
+    Images are alike by their features, their neighbours and their scores. They count for more, the
+    more the head doubts them once the offset that all of them share is taken out.
+    """
+    if len(features) < 2 or not count:
+        return np.flatnonzero(~is_annotated)[:count]
+    inputs, logits = classifier.head.inputs(features), classifier.relative_logits(features)
+    points, centred = unit(Space.of(inputs, classifier.widths)(inputs)), logits - logits.mean(0)
+    cosines, scores = points @ points.T, unit(np.float32(centred))
+    likeness = 0.4 * cosines + 0.3 * diffusion(neighbours(cosines, 3)) + 0.3 * scores @ scores.T
+    doubt = np.float32(1.15 - guesses_of(logits).max(axis=1))
 
     covered = likeness[is_annotated].max(axis=0, initial=0)
     is_open, chosen = ~is_annotated, []

@@ -34,6 +34,9 @@ def summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Outcome", facts["outcome"]
     if facts["changed"]:
         yield "Changed answers", f"{facts['changed_answers']} of {facts['images']}"
+    if stated := report["expected_accuracy"]:
+        text = "{low:.0%} to {high:.0%} of these images; `check` measures it".format(**stated)
+        yield "Expected accuracy", text
     if facts["new_classes"]:
         yield "New classes", some(map(str, facts["new_classes"]))
     if facts["remembered"]:

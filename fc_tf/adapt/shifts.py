@@ -15,7 +15,7 @@ from fc_tf.model.model import Model
 OUT_OF_DISTRIBUTION = -1
 """The class of an image that shows none of the classifier's."""
 
-_RIDGE, _LOGISTIC = HeadSettings("ridge", penalty=1.0), HeadSettings("logistic", iterations=30)
+_RIDGE, _LOGISTIC = HeadSettings("ridge", penalty=1.0), HeadSettings("logistic")
 _MAX_SET_IMAGES, _MAX_SOURCE_IMAGES = 4000, 240
 _MAX_CLASSES, _MAX_PAIRED_CLASSES = 40, 200
 _IMAGES_A_PAIR = 3

@@ -1,14 +1,15 @@
 """Adapting in memory: from a model, a new source's features and any labels, to a model for it."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import softmax
 
 from fc_tf.adapt.annotations import Labels, annotated, annotations_of, classifier_of, exemplars_of
+from fc_tf.adapt.calibration import calibrated
 from fc_tf.adapt.classifier import MAX_ANCHORS, Classifier
 from fc_tf.adapt.critic import MAX_BATCH, AdaptationCritic
+from fc_tf.adapt.estimates import accuracies
 from fc_tf.adapt.pool import Pool
 from fc_tf.model.exemplars import UNLABELLED
 from fc_tf.model.familiarity import THRESHOLD
@@ -21,8 +22,6 @@ MIN_IMAGES, MAX_CLASSES = 8, 200
 MAX_SAMPLE = 3 * MAX_BATCH
 """Of the unlabelled images, which shape the head. It bounds the time."""
 _MAX_REMEMBERED = 512
-_MIN_FACTOR = 0.01
-"""On the logits, so that cooling never rounds the answers into ties."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,8 @@ class Update:
     """In words."""
     labels: Array
     """Of each of the pool's images: its class's position, or `UNLABELLED`."""
-    expected: dict[str, float] = field(default_factory=dict)
+    expected_accuracy: dict[str, float] | None = None
+    """On the pool: `estimate`, `low` and `high`."""
 
 
 def update(
@@ -66,25 +66,28 @@ def _adapted(
     classifier, given = classifier_of(taught), np.flatnonzero(labels != UNLABELLED)
     others = pool.features[np.flatnonzero(labels == UNLABELLED)[:MAX_SAMPLE]].astype(np.float32)
     familiar = others[taught.unfamiliarity(others) <= THRESHOLD]
-    reason = _obstacle(classifier.classes, len(others), len(familiar))
+    reason, stated = _obstacle(classifier.classes, len(others), len(familiar)), None
     if not reason:
         features = np.concatenate([familiar, pool.features[given]])
         own_labels = np.append(np.full(len(familiar), UNLABELLED), labels[given])
         if same_mix:
             classifier = classifier.with_mix(features, _training_mix(taught))
         head, expected = critic.propose(classifier, features, own_labels)
-        adapted = _with_head(taught, head, others)
+        # The range has been shown to hold only for models that keep exemplars.
+        if (accuracy := accuracies(expected)) and classifier.exemplars:
+            stated = _of_pool(accuracy, len(given) / len(pool), 1 - len(familiar) / len(others))
+        adapted = _with_head(taught, head, others, accuracy.get("estimate"))
         before, after = (one.require_head().logits(others).argmax(1) for one in (model, adapted))
         if taught.head is model.head and np.array_equal(before, after):
             reason = "adapting changes no answer"
         elif len(given) or same_mix or expected["gain"] > 0:
             how = f"with {counted(len(given), 'label')}" if len(given) else "without labels"
-            return Update(adapted, f"adapted to {counted(len(pool))}, {how}", labels, expected)
+            return Update(adapted, f"adapted to {counted(len(pool))}, {how}", labels, stated)
         else:
             reason = "the adaptation critic expects no gain on these images"
     if taught.head is model.head:
-        return Update(taught, f"{reason}, so the model is unchanged", labels)
-    only_taught = _with_head(taught, classifier_of(taught).head, others)
+        return Update(taught, f"{reason}, so the model is unchanged", labels, stated)
+    only_taught = _with_head(taught, classifier_of(taught).head, others, None)
     return Update(only_taught, f"{reason}, so only the labels were learned", labels)
 
 
@@ -114,31 +117,23 @@ def _obstacle(classes: int, count: int, familiar: int) -> str:
     return ""
 
 
-def _with_head(model: Model, head: LinearHead, others: Array) -> Model:
-    """It agrees with every label that the model has been given, and is no surer than at first."""
+def _with_head(model: Model, head: LinearHead, others: Array, estimate: float | None) -> Model:
+    """It agrees with every label that the model has been given, and is no surer without cause."""
     told = annotations_of(model)
     if (is_labelled := told.labels != UNLABELLED).any():
         features = told.features[is_labelled].astype(np.float32)
         classifier = Classifier(head, model.widths, None)
         head = classifier.agreeing_with(features, told.labels[is_labelled], others[:MAX_ANCHORS])
     if len(others):
-        head = no_surer(head, told.base, others, is_labelled.any())
+        head = calibrated(head, told.base, others, int(is_labelled.sum()), estimate)
     return replace(model, head=AdaptedHead.of(head, classifier_of(model).head))
 
 
-def no_surer(head: LinearHead, base: LinearHead, features: Array, has_labels: bool) -> LinearHead:
-    """The head, cooled until it is no surer of these images than `base` is. No answer changes.
+def _of_pool(accuracy: Mapping[str, float], labelled: float, unfamiliar: float) -> dict[str, float]:
+    """From the familiar images' accuracy, and these shares of the pool and of its unlabelled part.
 
-    The critic sharpens wrong answers as well as right ones, and nothing here tells them apart. An
-    image counts by `base`'s chance of being wrong about it, since the mistakes lie there. Labels
-    mend many of those, so after labels all the images count alike.
+    Labelled images are answered as they were labelled. Of unfamiliar ones nothing is known.
     """
-    logits, before = head.logits(features), base.probabilities(features).max(axis=1)
-    weights = np.ones_like(before) if has_labels else np.maximum(1 - before, 1e-6)
-
-    def excess(factor: float) -> float:
-        return float(weights @ (softmax(factor * logits, axis=1).max(axis=1) - before))
-
-    if excess(1) <= 0:
-        return head
-    return head.scaled(_MIN_FACTOR if excess(_MIN_FACTOR) >= 0 else brentq(excess, _MIN_FACTOR, 1))
+    guesses = {"estimate": accuracy["low"], "low": 0, "high": 1}
+    unlabelled = {k: (1 - unfamiliar) * accuracy[k] + unfamiliar * guesses[k] for k in guesses}
+    return {name: labelled + (1 - labelled) * one for name, one in unlabelled.items()}

@@ -48,6 +48,7 @@ def run(options: Options, settings: Settings) -> None:
         new_classes=options.new_classes,
         to_label=options.to_label,
         critic=options.critic or None,
+        same_mix=options.same_mix,
         cluster=options.cluster,
     )
     storage.save(adapted, out)

@@ -10,7 +10,6 @@ from fc_tf.cli.terminal import say
 from fc_tf.data.dataset import read
 from fc_tf.model.load import AUTO, MODELS, auto_model, find_model
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.isolation import load_tensorflow
 from fc_tf.utils.outputs import Output
 from fc_tf.utils.settings import Settings, setting
 
@@ -42,7 +41,6 @@ def run(options: Options, settings: Settings) -> None:
         datasets[path] = partition.dataset
         for warning in partition.warnings:
             log.warning("%s", warning)
-    load_tensorflow()
     from fc_tf.adapt.learn_critic import learn_critic
 
     critic = learn_critic(datasets, model, options.shifts, options.steps, options.seed)

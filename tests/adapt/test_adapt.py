@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,11 @@ import pytest
 
 import fc_tf
 from fc_tf.adapt import critic
+from fc_tf.adapt.pool import Pool
+from fc_tf.adapt.queries import queries
+from fc_tf.adapt.update import update
 from fc_tf.cli import execute
+from fc_tf.model.exemplars import Exemplars
 
 RELEASE = Path(__file__).parents[1] / "release" / "b6d6c11"
 LABELS = np.arange(80) % 4
@@ -25,7 +31,11 @@ def test_it_helps_on_these_images_and_on_later_ones(world, has_exemplars):
         assert world.accuracy(model, images, LABELS) < 0.85
         assert world.accuracy(adapted, images, LABELS) > 0.95
     np.testing.assert_array_equal(model.predict_proba(now), before)
-    assert adapted.report["expected_accuracy"] is None
+    if has_exemplars:
+        stated = adapted.report["expected_accuracy"]
+        assert 0.3 < stated["low"] <= world.accuracy(adapted, now, LABELS) <= stated["high"] + 0.02
+    else:
+        assert adapted.report["expected_accuracy"] is None
 
 
 def test_wrong_answers_become_no_surer(world):
@@ -46,6 +56,37 @@ def test_a_source_of_one_class_is_not_spread_over_all(world):
     kiwis = np.ones(40, int)
     images = world.images(kiwis, lean=0.3)
     assert world.accuracy(world.model.adapt(images), images, kiwis) > 0.95
+
+
+@pytest.mark.parametrize("counts", [(20, 20, 20, 20), (5, 50, 5, 20)])
+def test_a_known_mix_undoes_an_offset_that_looks_like_one_class(world, counts):
+    labels = np.repeat(range(4), counts)
+    model = replace(world.model, exemplars=replace(world.model.exemplars, counts=np.array(counts)))
+    model = replace(model, head=replace(model.head, bias=model.head.bias + np.array([0, 0, 30, 0])))
+    images = world.images(labels, lean=0)
+    assert set(model.predict(images)["label"]) == {"lemon"}
+    assert world.accuracy(model.adapt(images, same_mix=True), images, labels) > 0.95
+
+
+def test_the_update_in_memory_is_that_of_adapt(world, tmp_path):
+    images = world.images(LABELS)
+    adapted = world.model.adapt(images, labelled=(images[:2], ["apple", "skip"]), to_label=5)
+    embedded = world.model.embedded(list(images))
+    pool = Pool.of(embedded.digests, embedded.features)
+    told = dict(zip(embedded.digests.tolist(), ["apple", None], strict=False))
+    updated = update(world.model, pool, told).model
+    np.testing.assert_array_equal(updated.head.kernel, adapted.head.kernel)
+    asked = [one["position"] for one in adapted.report["to_label"]]
+    assert pool.positions[queries(updated, pool, 5)].tolist() == asked
+
+    adapted.exemplars.write(tmp_path / "exemplars.npz")
+    stored = Exemplars.read(tmp_path / "exemplars.npz")
+    assert set(stored.chosen) == set(embedded.digests[asked]) and len(stored.adapted_to) == 80
+
+
+def test_adapting_imports_no_tensorflow():
+    code = "import sys, fc_tf.cli.adapt, fc_tf.adapt.adapt; sys.exit('tensorflow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_order_copies_and_adapting_twice_change_nothing(world):
@@ -70,7 +111,8 @@ def test_the_model_may_be_left_as_it_is(world, familiar, outliers, lean, reason,
     adapted = world.model.adapt(images)
     assert adapted.head is world.model.head
     assert reason in adapted.report["adaptation"]["outcome"]
-    assert reason not in caplog.text and adapted.report["expected_accuracy"] is None
+    assert reason not in caplog.text
+    assert (adapted.report["expected_accuracy"] is None) == (reason != "no answer")
     assert len(adapted.report["to_label"]) == min(len(images), 20)
 
 

@@ -55,6 +55,15 @@ def test_a_name_both_beside_a_sheet_and_among_the_images_is_not_guessed(world, t
         read_labels(sheet, Source.of(tmp_path / "new"), CLASSES)
 
 
+def test_the_review_pages_labels_are_confirmed_and_blanks_are_given_on_request(world, tmp_path):
+    paths = world.save(tmp_path / "new", [0, 1, 2])
+    rows = "0.png,apples,user\n1.png,skip,user\n2.png,,\ngone.png,,\ndeleted.png,kiwi,user\n"
+    (tmp_path / "sheet.csv").write_text(f"path,label,chosen_by\n{rows}")
+    given = read_labels(tmp_path / "sheet.csv", Source.of(paths), CLASSES, blanks=True)
+    assert [one.label for one in given] == ["apples", None, None]
+    assert [one.is_blank for one in given] == [False, False, True]
+
+
 def test_one_class_folder_is_enough(world, tmp_path):
     paths = world.save(tmp_path / "labelled" / "Kiwi", [1])
     given = read_labels(tmp_path / "labelled", Source.of(paths), CLASSES)

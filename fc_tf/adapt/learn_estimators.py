@@ -1,0 +1,75 @@
+"""Fits the estimators that say what to expect of a trained critic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+
+from fc_tf.adapt.descent import descend
+from fc_tf.adapt.episodes import Episode
+from fc_tf.adapt.estimates import SUMMARIES, angle, summarise
+from fc_tf.adapt.network import Weights
+from fc_tf.model.head import Array
+
+MIN_SETS = 5
+"""With fewer data sets nothing shows that a range would hold on another, so none is learned."""
+_TAIL = 0.04
+"""The share of held-out sets' episodes that may lie on either side of the range."""
+_HARM_WEIGHT = 2.0
+"""What a loss of accuracy costs, beyond what an equal gain earns."""
+_MAX_EPISODES = 200
+"""Of a data set. The estimators have few weights."""
+
+
+def learn_estimators(
+    sets: Sequence[Sequence[Episode]], weights: Weights, temperature: float
+) -> dict[str, Array]:
+    rows = [
+        (*outcome(episode, weights, temperature), index)
+        for index, episodes in enumerate(sets)
+        for episode in episodes[:_MAX_EPISODES]
+    ]
+    summaries, before, after, groups = map(np.array, zip(*rows, strict=True))
+    informed = summaries[:, [SUMMARIES.index("has_labels"), SUMMARIES.index("knows_mix")]]
+    is_plain = ~informed.any(axis=1)
+    estimators = {"gain": _worth(summaries[is_plain], (after - before)[is_plain])}
+    if len(sets) >= MIN_SETS:
+        estimators |= _range(summaries, angle(after), groups)
+    return estimators
+
+
+def outcome(episode: Episode, weights: Weights, temperature: float) -> tuple[Array, float, float]:
+    """The batch's summaries, and its accuracy before and after."""
+    own = slice(len(episode.inputs.variances))
+    logits = descend(weights, episode.inputs).logits(episode.scores, episode.products)[:, own]
+    truth = episode.truth[:, own] / max(episode.truth[:, own].sum(), 1e-9)
+    before, after = (
+        float(np.take_along_axis(truth, one.argmax(axis=0)[None], axis=0).sum())
+        for one in (episode.inputs.scores, logits)
+    )
+    return summarise(episode.inputs, temperature * logits.T), before, after
+
+
+def _worth(summaries: Array, gains: Array) -> Array:
+    """Cost-sensitive classification: each episode weighs what the wrong choice would cost."""
+    worth = gains + _HARM_WEIGHT * np.minimum(gains, 0)
+    # One more episode of each kind, which moves nothing, so that both kinds occur.
+    rows, worth = np.pad(summaries, [(0, 2), (0, 0)]), np.append(worth, [-1, 1])
+    fitted = LogisticRegression(fit_intercept=False, max_iter=1000)
+    return fitted.fit(rows, worth > 0, np.abs(worth)).coef_[0]
+
+
+def _range(summaries: Array, angles: Array, groups: Array) -> dict[str, Array]:
+    """Conformal: as wide as the errors on data sets that the regression was not fitted to."""
+    regression = Ridge(alpha=10, fit_intercept=False)
+    held_out = cross_val_predict(
+        regression, summaries, angles, groups=groups, cv=LeaveOneGroupOut()
+    )
+    low, high = np.quantile(angles - held_out, [_TAIL, 1 - _TAIL])
+    estimate, intercept = regression.fit(summaries, angles).coef_, np.equal(SUMMARIES, "intercept")
+    return {
+        "estimate": estimate,
+        "low": estimate + min(low, 0) * intercept,
+        "high": estimate + max(high, 0) * intercept,
+    }
