@@ -1,6 +1,6 @@
 """Scores `adapt` on the held-out sources of a folder of sets, beside its rivals.
 
-    python -m benchmarks.adapt SETS WORK [--shifts=40] [--steps=600] [--earlier=CRITIC]
+    python -m benchmarks.adapt SETS WORK [--shifts=60] [--steps=700] [--earlier=CRITIC]
 
 The sets are dealt into three groups. Each group meets a critic that was trained, and rivals that
 were tuned, on the other two. Every score is plain accuracy, averaged over draws, then a set's
@@ -157,15 +157,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
     parser.add_argument("work", type=Path, help="that of benchmarks.suite")
-    parser.add_argument("--shifts", type=int, default=40)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--shifts", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--earlier", type=Path, help="a critic to compare with")
     options = parser.parse_args()
 
     sets: Sets = {}
     for fold in folds(options.sets):
         model, names = fitted(fold, options.work), [path.parent.name for path in fold.images]
-        source = Source(model, model.embed(fold.images), np.array(names))
+        from_names = fc_tf.fit(classes=model.classes, cache_dir=str(options.work / "cache"))
+        source = Source(model, model.embed(fold.images), np.array(names), from_names)
         sets.setdefault(fold.folder.name, []).append(source)
     write_json(RESULTS, results := run(sets, options))
     print(pd.DataFrame(results["tasks"]).drop("lead_over").T.to_string())

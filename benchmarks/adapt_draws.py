@@ -1,7 +1,7 @@
 """The batches that `benchmarks.adapt` draws from a held-out source, and their scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,8 @@ class Source:
     model: Model
     features: Array
     names: Array
+    from_names: Model | None = None
+    """The model that the names of its classes make alone."""
 
     @cached_property
     def key(self) -> str:
@@ -94,6 +96,11 @@ def measure(
         *_without_labels(source, critic, earlier, rivals, rng),
         *_later(source, critic, rng),
         *_with_labels(source, critic, rng),
+        *(
+            _from_names(replace(source, model=source.from_names), critic, rng)
+            if source.from_names
+            else ()
+        ),
     ]
 
 
@@ -157,3 +164,12 @@ def _with_labels(
         scores["refitted"] = source.accuracy(refitted, others)
         scores["random"] = source.accuracy(update(model, pool, labels, critic).model, others)
         yield {"task": f"{count}_labels", **scores, **source.range_scores(found, rows)}
+
+
+def _from_names(
+    source: Source, critic: AdaptationCritic, rng: np.random.Generator
+) -> Iterator[dict[str, Any]]:
+    for mix in MIXES:
+        if len(rows := source.draw(mix, rng)) >= MIN_IMAGES:
+            found = update(source.model, source.pool(rows), {}, critic)
+            yield {"task": "names_alone", **source.scores(found, rows)}

@@ -18,6 +18,8 @@ Settings = tuple[tuple[str, float], ...]
 
 _MIN_GAIN = 1e-4
 """Of accuracy. A rule that is best when it does nothing would else be followed for ever."""
+_MAX_JOINT = 3
+"""With more settings, they are moved only one at a time: diagonal moves would be too many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,17 +102,20 @@ RIVALS: dict[str, tuple[Callable[..., Array], Mapping[str, tuple[float, float]]]
 
 
 def tuned(name: str, accuracy: Callable[[Settings], float]) -> Settings:
-    """Climbs a geometric grid that has no edge, until no step along a setting is better."""
+    """Climbs a geometric grid that has no edge, until no neighbouring point is better."""
     grid = RIVALS[name][1]
 
     def at(powers: Array) -> Settings:
         steps = zip(grid.items(), powers.tolist(), strict=True)
         return tuple((key, round(start * ratio**n, 4)) for (key, (start, ratio)), n in steps)
 
+    moves = np.array(list(itertools.product((0, 1, -1), repeat=len(grid))))[1:]
+    if len(grid) > _MAX_JOINT:
+        moves = moves[np.abs(moves).sum(axis=1) == 1]
     best, has_moved = np.zeros(len(grid)), True
     while has_moved:
         has_moved = False
-        for axis, sign in itertools.product(np.eye(len(grid)), (1, -1)):
-            while accuracy(at(best + sign * axis)) > accuracy(at(best)) + _MIN_GAIN:
-                best, has_moved = best + sign * axis, True
+        for move in moves:
+            while accuracy(at(best + move)) > accuracy(at(best)) + _MIN_GAIN:
+                best, has_moved = best + move, True
     return at(best)

@@ -81,7 +81,7 @@ def draw_mix(labels: Array, mix: str, rng: np.random.Generator) -> Array:
 
 
 def draw_tasks(data: FeatureSet, shifts: int, seed: int) -> Iterator[Task]:
-    rng = np.random.default_rng(seed)
+    data, rng = data.narrowed(), np.random.default_rng([seed, len(data.labels), data.labels.sum()])
     for _ in progress_bar(range(shifts), "simulating"):
         yield from _tasks(draw_shift(data, rng), rng)
 

@@ -15,6 +15,8 @@ from fc_tf.model.head import Array
 
 RANGE = ("estimate", "low", "high")
 ESTIMATORS = ("gain", *RANGE)
+MIN_REACH = 0.15
+"""Of the range on either side, as an angle: a linear estimate of its width could fall to 0."""
 
 _OF_INPUTS = (
     *("blocks_agree", "log_unexplained_shift", "log_lead_ratio", "has_exemplars", "knows_mix"),
@@ -66,5 +68,10 @@ def angle(accuracy: Array) -> Array:
 
 def accuracies(expected: Mapping[str, float]) -> dict[str, float]:
     """`RANGE`, from the estimators' values. A critic of an earlier release has none."""
-    angles = {name: np.clip(expected[name], 0, np.pi / 2) for name in RANGE if name in expected}
-    return {name: float(np.sin(one) ** 2) for name, one in angles.items()}
+    if not set(RANGE) <= set(expected):
+        return {}
+    estimate, low, high = (expected[name] for name in RANGE)
+    middle = np.clip(estimate, 0, np.pi / 2)
+    angles = middle, min(low, middle - MIN_REACH), max(high, middle + MIN_REACH)
+    shares = np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
+    return dict(zip(RANGE, shares.tolist(), strict=True))

@@ -1,6 +1,5 @@
 """Trains the adaptation critic through its own steps, so that the head which they make is right."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -23,7 +22,7 @@ HARM_WEIGHT = 2.0
 TEMPERATURE = 0.5
 """On the logits that the steps give, which the Brier score then trains to be calibrated."""
 
-_BRIER_WEIGHT = 0.25
+_BRIER_WEIGHT, _DROPOUT = 0.25, 0.08
 _SHARPNESS = 8
 """On scores, where accuracy must be smooth enough to have a gradient."""
 _LEARNING_RATE, _WEIGHT_DECAY, _MOMENTUM, _MEMORY = 0.01, 0.1, 0.9, 0.99
@@ -54,10 +53,11 @@ def learn(episodes: Sequence[Sequence[Episode]], steps: int, seed: int) -> Adapt
 
 def meta_train(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, Array]:
     """AdamW, with a rate that falls along a cosine."""
-    weights, stacks = initial_weights(seed), _stacks(episodes, np.random.default_rng(seed))
+    weights, rng = initial_weights(seed), np.random.default_rng(seed)
+    stacks = _stacks(episodes, rng)
     means, squares = dict.fromkeys(weights, 0.0), dict.fromkeys(weights, 0.0)
     for step in progress_bar(range(1, steps + 1), "meta-training"):
-        gradients = [_clipped(weights, one) for one in itertools.islice(stacks, _STACKS_A_STEP)]
+        gradients = [_gradient(weights, next(stacks), rng) for _ in range(_STACKS_A_STEP)]
         rate = _LEARNING_RATE * (1 + np.cos(np.pi * (step - 1) / steps)) / 2
         for name, value in weights.items():
             gradient = sum(one[name] for one in gradients)
@@ -104,8 +104,11 @@ def _accuracy(logits: Array, truth: Array) -> tuple[Array, Array]:
     return np.sum(truth * p, **each), direct - d_lead * np.sum(direct * logits, **each) / lead
 
 
-def _clipped(weights: Weights, stack: Episode) -> dict[str, Array]:
-    gradient = meta_loss(weights, stack)[1]
+def _gradient(weights: Weights, stack: Episode, rng: np.random.Generator) -> dict[str, Array]:
+    """Clipped, and with dropout on the inputs: a few of them could tell the data sets apart."""
+    kept = np.float32(rng.random((len(weights["fixed"]), 1)) > _DROPOUT) / (1 - _DROPOUT)
+    gradient = meta_loss({**weights, "fixed": kept * weights["fixed"]}, stack)[1]
+    gradient["fixed"] *= kept
     length = np.sqrt(sum(np.vdot(one, one) for one in gradient.values()) / len(stack.scores))
     return {name: one / max(length, 1) for name, one in gradient.items()}
 

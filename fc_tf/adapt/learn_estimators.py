@@ -8,7 +8,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from fc_tf.adapt.descent import descend
 from fc_tf.adapt.episodes import Episode
-from fc_tf.adapt.estimates import SUMMARIES, angle, summarise
+from fc_tf.adapt.estimates import MIN_REACH, SUMMARIES, angle, summarise
 from fc_tf.adapt.network import Weights
 from fc_tf.model.head import Array
 
@@ -18,6 +18,8 @@ _TAIL = 0.04
 """The share of held-out sets' episodes that may lie on either side of the range."""
 _HARM_WEIGHT = 2.0
 """What a loss of accuracy costs, beyond what an equal gain earns."""
+_GREAT_LOSS, _MAX_HARMED = 0.1, 0.005
+"""A loss of accuracy, and the share of the episodes that may suffer more."""
 _MAX_EPISODES = 200
 """Of a data set. The estimators have few weights."""
 
@@ -52,24 +54,33 @@ def outcome(episode: Episode, weights: Weights, temperature: float) -> tuple[Arr
 
 
 def _worth(summaries: Array, gains: Array) -> Array:
-    """Cost-sensitive classification: each episode weighs what the wrong choice would cost."""
+    """Cost-sensitive classification: each episode weighs what the wrong choice would cost.
+
+    Its threshold is then raised until few enough episodes are greatly harmed.
+    """
     worth = gains + _HARM_WEIGHT * np.minimum(gains, 0)
     # One more episode of each kind, which moves nothing, so that both kinds occur.
     rows, worth = np.pad(summaries, [(0, 2), (0, 0)]), np.append(worth, [-1, 1])
     fitted = LogisticRegression(fit_intercept=False, max_iter=1000)
-    return fitted.fit(rows, worth > 0, np.abs(worth)).coef_[0]
+    estimator = fitted.fit(rows, worth > 0, np.abs(worth)).coef_[0]
+    harmed = np.sort(summaries[gains < -_GREAT_LOSS] @ estimator)[::-1]
+    threshold = harmed[int(_MAX_HARMED * len(gains)) :].max(initial=0)
+    return estimator - threshold * np.equal(SUMMARIES, "intercept")
 
 
 def _range(summaries: Array, angles: Array, groups: Array) -> dict[str, Array]:
-    """Conformal: as wide as the errors on data sets that the regression was not fitted to."""
-    regression = Ridge(alpha=10, fit_intercept=False)
-    held_out = cross_val_predict(
-        regression, summaries, angles, groups=groups, cv=LeaveOneGroupOut()
-    )
-    low, high = np.quantile(angles - held_out, [_TAIL, 1 - _TAIL])
-    estimate, intercept = regression.fit(summaries, angles).coef_, np.equal(SUMMARIES, "intercept")
-    return {
-        "estimate": estimate,
-        "low": estimate + min(low, 0) * intercept,
-        "high": estimate + max(high, 0) * intercept,
-    }
+    """Conformal: as wide as the errors on data sets that the regressions were not fitted to.
+
+    One estimates the accuracy, and another the size of its error.
+    """
+
+    def regression(targets: Array) -> tuple[Array, Array]:
+        ridge, cv = Ridge(alpha=10, fit_intercept=False), LeaveOneGroupOut()
+        held_out = cross_val_predict(ridge, summaries, targets, groups=groups, cv=cv)
+        return ridge.fit(summaries, targets).coef_, held_out
+
+    estimate, estimated = regression(angles)
+    size, sizes = regression(np.abs(angles - estimated))
+    errors = (angles - estimated) / np.maximum(sizes, MIN_REACH / 2)
+    low, high = np.quantile(errors, [_TAIL, 1 - _TAIL])
+    return {"estimate": estimate, "low": estimate + low * size, "high": estimate + high * size}

@@ -48,6 +48,13 @@ class FeatureSet:
         kept = some[embedded.readable]
         return cls(embedded.features[embedded.readable], model.widths, labels[kept], domains[kept])
 
+    def narrowed(self) -> "FeatureSet":
+        """The same inner products, from blocks that are no wider than the set has images."""
+        blocks = in_blocks(self.features, self.widths)
+        blocks = [np.linalg.qr(x.T, mode="r").T if len(x) < x.shape[1] else x for x in blocks]
+        features = np.ascontiguousarray(np.hstack(blocks))
+        return replace(self, features=features, widths=tuple(x.shape[1] for x in blocks))
+
     def paired(self, classes: int, rng: np.random.Generator) -> "FeatureSet":
         """Up to so many classes, each a pair of its own. Half the features are from each image."""
         own = np.unique(self.labels)

@@ -23,7 +23,7 @@ class Options(ModelOptions):
     model: str = setting(AUTO, f"whose features to learn on: {AUTO}, {MODELS}")
     data_dirs: tuple[str, ...] = setting((), "data sets, each as `fit` takes its --data_dir")
     shifts: int = setting(60, "simulated shifts for each data set", minimum=1)
-    steps: int = setting(1000, "updates of the critic", minimum=1)
+    steps: int = setting(700, "updates of the critic", minimum=1)
     seed: int = setting(0, "decides the shifts, and the critic's first weights")
     out: str = setting("critic.json", "the file to write, for `adapt --critic`")
 

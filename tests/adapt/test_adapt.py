@@ -38,18 +38,15 @@ def test_it_helps_on_these_images_and_on_later_ones(world, has_exemplars):
         assert adapted.report["expected_accuracy"] is None
 
 
-def test_wrong_answers_become_no_surer(world):
-    """A fifth of these images look more like another class than their own."""
-    model = replace(world.model, head=world.model.head.scaled(0.5))
-    images = world.images(np.where(np.arange(80) % 5, LABELS, (LABELS + 1) % 4))
-
-    def confidence_when_wrong(one):
-        probabilities = one.predict_proba(images)
-        return probabilities.max(axis=1)[probabilities.argmax(axis=1) != LABELS].mean()
-
+def test_only_labels_make_it_surer(world):
+    model, images = replace(world.model, head=world.model.head.scaled(0.3)), world.images(LABELS)
     adapted = model.adapt(images)
+    taught = model.adapt(images, labelled=(images[:20], np.take(model.classes, LABELS[:20])))
+    before, without, with_labels = (
+        one.predict_proba(images).max(axis=1).mean() for one in (model, adapted, taught)
+    )
     assert adapted.report["adaptation"]["changed"]
-    assert confidence_when_wrong(adapted) < confidence_when_wrong(model) + 0.02
+    assert without < before + 0.01 and with_labels > before + 0.1
 
 
 def test_a_source_of_one_class_is_not_spread_over_all(world):
