@@ -42,7 +42,8 @@ class Row:
 
     @property
     def order(self) -> int:
-        return int(self.turn) if self.turn.isdecimal() else 0
+        whole = self.turn.removesuffix(".0")  # As pandas saves a column with blanks.
+        return int(whole) if whole.isdecimal() else 0
 
 
 class Sheet:
