@@ -150,6 +150,16 @@ def test_a_sheet_is_continued_with_all_that_the_user_put_in_it(orchard, start):
     assert (orchard.root / "labels.csv.original").read_text() == text
 
 
+def test_a_deleted_image_keeps_its_row_and_stops_nothing(orchard, start):
+    page = start(orchard)
+    page.answer(page.card("0.png"), "skip")
+    page.answer(page.card("1.png"), "kiwi")
+    (orchard.folder / "0.png").unlink()
+    page = start(orchard)
+    assert page.answer(page.card("2.png"), "lemon").json()["labelled"] == 2
+    assert labels_in(orchard.sheet) == {"0.png": "skip", "1.png": "kiwi", "2.png": "lemon"}
+
+
 def test_copies_of_an_image_are_one_question_with_one_label(orchard, start):
     shutil.copy(orchard.folder / "0.png", orchard.folder / "copy.png")
     (orchard.folder / "broken.png").write_bytes(b"no")
@@ -257,9 +267,9 @@ def test_accuracy_counts_only_the_latest_random_checks():
     assert (accuracy["low"], accuracy["high"]) == pytest.approx(binomtest(41, 50).proportion_ci())
 
     skipping = progress.running_accuracy(
-        dict(enumerate(rows(9, "cat") + rows(3, "cat", meaning=None)))
+        dict(enumerate(rows(7, "cat") + rows(3, "cat", meaning=None)))
     )
-    assert skipping["low"] == pytest.approx(binomtest(9, 12).proportion_ci().low)
+    assert skipping["low"] == pytest.approx(binomtest(7, 10).proportion_ci().low)
 
 
 @pytest.mark.parametrize(("count", "has_stopped"), [(30, False), (60, True)])
