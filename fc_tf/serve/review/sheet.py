@@ -63,7 +63,8 @@ class Sheet:
     @property
     def classes(self) -> list[Label]:
         """The model's, and those that the labels add."""
-        return sorted({*self._classes, *(row.meaning for row in self.rows)} - {None})
+        given = {row.meaning for row in self.rows if row.meaning is not None}
+        return sorted(given.union(self._classes))
 
     def meaning(self, label: str) -> Label | None:
         """The class that a typed name means, however it is spelled; else a new one."""
@@ -110,7 +111,8 @@ class Sheet:
         return [cells.get(at, "") for at in range(len(self._header))]
 
     def _read(self) -> None:
-        stamp, header, records = self._stamp_now(), list(COLUMNS), {}
+        stamp, header = self._stamp_now(), list(COLUMNS)
+        records: dict[str, list[str]] = {}
         if stamp and self.file.stat().st_size:
             table = read_table(self.file, lambda cell: os.path.isfile(self._source.root / cell))
             header = table.columns
