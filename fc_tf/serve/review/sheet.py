@@ -49,6 +49,9 @@ class Row:
 class Sheet:
     """Rows and columns that the user or another server wrote are kept, whenever they came."""
 
+    rows: tuple[Row, ...]
+    _header: list[str]
+
     def __init__(self, labels: AnyPath, source: Source, classes: Sequence[Label]) -> None:
         self.name, self.file = os.fspath(labels), local_path(labels, "labels").resolve()
         self._source, self._classes = source, classes
