@@ -49,7 +49,8 @@ print(open("/proc/self/status").read())
 @contextmanager
 def pinned_workers(cores: Sequence[int]) -> Iterator[str]:
     """The address of a loopback cluster with a worker on each core."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options |= {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.ERROR}
     with (
         LocalCluster(n_workers=len(cores), threads_per_worker=1, memory_limit=0, **options) as own,
         Client(own, set_as_default=False) as client,
@@ -127,7 +128,7 @@ def main() -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("--images", type=Path)
     parser.add_argument("--model", help="in place of `fit`'s default backbone")
-    parser.add_argument("--seconds", type=float, default=12, help="for one worker, in a round")
+    parser.add_argument("--seconds", type=float, default=10, help="for one worker, in a round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--counts", type=int, nargs="+", default=[10**4, 10**5, 10**6])
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results/cluster.json"))
