@@ -49,6 +49,8 @@ def do(command, folder, kill_at=None, most_bytes=None):
 
     os.chdir(folder)
     os.environ["XDG_CACHE_HOME"] = os.path.join(folder, "cache")
+    if command.startswith("learn_critic"):  # Tracing every step of the descent takes seconds.
+        sys.modules["fc_tf.adapt.descent"].STEPS = 1
     if most_bytes:
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     signal.alarm(300)
