@@ -70,7 +70,7 @@ class Classifier:
         if self.exemplars is None:
             return None
         some = evenly(self.exemplars.labels, self.exemplars.domains, MAX_ANCHORS)
-        return np.float32(self.exemplars.features[some]), self.exemplars.labels[some]
+        return self.exemplars.features[some].astype(np.float32), self.exemplars.labels[some]
 
     def relative_logits(self, features: Array) -> Array:
         return relative(self.head.logits(features))

@@ -13,7 +13,7 @@ from fc_tf.model.head import Array
 class Change(NamedTuple):
     """New logits are `kept` times the old scores, plus a function of the features."""
 
-    kept: Array
+    kept: float
     coefficients: Array
     """[C, N], on the inner products with the batch's images."""
     bias: Array
@@ -46,7 +46,7 @@ def descend_with_pullback(
     # Ridge regression, in the dual, of a mixture of the last probabilities and logits.
     last = is_free * softmax(logits)
     terms = -inputs.scores, 5 * (inputs.labels + last), _centred(logits, -2)
-    wanted = sum(weight * term for weight, term in zip(weights["head"], terms, strict=True))
+    wanted = np.tensordot(weights["head"], terms, axes=1)
     penalty = np.exp(weights["log_penalty"])
     penalised = inputs.variances[..., None, :] + penalty
     along = _centred(wanted, -1) @ inputs.axes / penalised
@@ -57,7 +57,8 @@ def descend_with_pullback(
         d_wanted = _centred(d_along @ inputs.axes.mT, -1) + d.bias / wanted.shape[-1]
         d_logits = through_softmax(last, 5 * weights["head"][1] * d_wanted)
         d_logits += weights["head"][2] * _centred(d_wanted, -2)
-        d_start, d_rates, sums = np.zeros_like(start), [], dict.fromkeys(at.d_weights, 0)
+        d_start, d_rates = np.zeros_like(start), []
+        sums = {name: np.zeros_like(one) for name, one in at.d_weights.items()}
         for rate, (free, here) in zip(rates[::-1], steps[::-1], strict=True):
             # The loss's Hessian times a vector, as the difference between two gradients.
             step = 10 * np.finfo(free.dtype).eps ** 0.5 / (np.abs(d_logits).max() + 1e-12)
@@ -67,13 +68,14 @@ def descend_with_pullback(
             d_rates.append(-rate * np.vdot(d_logits, here.d_q))
             d_start += d_logits / 2
             d_logits = d_logits / 2 + through_softmax(free, (here.d_q - near.d_q) * (rate / step))
-        d_head = [np.vdot(d_wanted, term) for term in terms]
+        d_head = np.array([np.vdot(d_wanted, term) for term in terms])
+        d_head[0] += d.kept
         return sums | {
             "fixed": d_kernel(inputs.fixed, sums["fixed"]),
             "first_bias": sums["fixed"].reshape(-1, WIDTH).sum(axis=0),
             "log_rates": np.array(d_rates[::-1]),
             "log_sharpness": np.vdot(d_start + d_logits, start),
-            "head": np.add(d_head, [d.kept, 0, 0]),
+            "head": d_head,
             "log_penalty": -penalty * np.vdot(d_along, along),
         }
 

@@ -49,7 +49,7 @@ class Episode(NamedTuple):
     def of(cls, task: Task) -> "Episode":
         classifier, count = task.classifier, len(task.given)
         batch = Batch.of(classifier, task.features[:count], task.given)
-        truth = np.float32(task.labels == np.arange(classifier.classes)[:, None])
+        truth = np.equal.outer(range(classifier.classes), task.labels).astype(np.float32)
         own, later = truth[:, :count], truth[:, count:]
         own[:, task.given != UNLABELLED] = 0
         own /= max(own.sum(), 1)

@@ -91,7 +91,7 @@ class Batch:
         points, lead = space(rows), lead_of(logits)
         scores = logits / lead
         count, classes = scores.shape
-        one_hot = np.float32(labels[:, None] == np.arange(classes))
+        one_hot = np.equal.outer(labels, range(classes)).astype(np.float32)
 
         products = [block @ block.T for block in in_blocks(points, classifier.widths)]
         variances, axes = np.linalg.eigh(total := np.sum(products, axis=0))
@@ -124,7 +124,7 @@ class Batch:
 
 
 def _answers(scores: Array) -> Array:
-    return np.float32(scores == scores.max(axis=-1, keepdims=True))
+    return (scores == scores.max(axis=-1, keepdims=True)).astype(np.float32)
 
 
 def _of_scores(scores: Array, graphs: dict[str, Array]) -> dict[str, Any]:
@@ -186,7 +186,7 @@ def _of_exemplars(
     sources = space(classifier.head.inputs(features))
     shift = sources.mean(axis=0)
     sources -= shift
-    members = np.float32(labels == np.arange(classifier.classes)[:, None])
+    members = np.equal.outer(range(classifier.classes), labels).astype(np.float32)
     means = members @ sources / np.maximum(members.sum(axis=1, keepdims=True), 1)
     squares = np.einsum("ij,ij->i", sources, sources) + 1e-12
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def meta_train(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, 
     """AdamW, with a rate that falls along a cosine."""
     weights, rng = initial_weights(seed), np.random.default_rng(seed)
     stacks = _stacks(episodes, rng)
-    means, squares = dict.fromkeys(weights, 0.0), dict.fromkeys(weights, 0.0)
+    means, squares = ({k: np.zeros(v.shape) for k, v in weights.items()} for _ in range(2))
     for step in progress_bar(range(1, steps + 1), "meta-training"):
         gradients = [_gradient(weights, next(stacks), rng) for _ in range(_STACKS_A_STEP)]
         rate = _LEARNING_RATE * (1 + np.cos(np.pi * (step - 1) / steps)) / 2
@@ -74,7 +75,7 @@ def meta_loss(weights: Weights, episode: Episode) -> tuple[float, dict[str, Arra
     change, pullback = descend_with_pullback(weights, episode.inputs)
     value, d_logits = _judged(change.logits(episode.scores, episode.products), episode)
     d_kept, d_bias = np.vdot(d_logits, episode.scores), d_logits.sum(axis=-1, keepdims=True)
-    return value, pullback(Change(d_kept, d_logits @ episode.products.mT, d_bias))
+    return value, pullback(Change(float(d_kept), d_logits @ episode.products.mT, d_bias))
 
 
 def _judged(logits: Array, episode: Episode) -> tuple[float, Array]:
@@ -95,13 +96,16 @@ def _judged(logits: Array, episode: Episode) -> tuple[float, Array]:
 
 def _accuracy(logits: Array, truth: Array) -> tuple[Array, Array]:
     """Each episode's, smoothed and whatever the logits' scale; and its gradient."""
-    weights, each = truth.sum(axis=-2, keepdims=True), {"axis": (-2, -1), "keepdims": True}
+    weights, total = (
+        truth.sum(axis=-2, keepdims=True),
+        partial(np.sum, axis=(-2, -1), keepdims=True),
+    )
     is_best = logits == logits.max(axis=-2, keepdims=True)
     d_lead = weights * (is_best.astype(logits.dtype) - 1 / logits.shape[-2])
-    lead = np.maximum(np.sum(d_lead * logits, **each), 1e-6)
+    lead = np.maximum(total(d_lead * logits), 1e-6)
     p = softmax(_SHARPNESS * logits / lead)
     direct = through_softmax(p, truth) * _SHARPNESS / lead
-    return np.sum(truth * p, **each), direct - d_lead * np.sum(direct * logits, **each) / lead
+    return total(truth * p), direct - d_lead * total(direct * logits) / lead
 
 
 def _gradient(weights: Weights, stack: Episode, rng: np.random.Generator) -> dict[str, Array]:

@@ -33,7 +33,7 @@ def select(classifier: Classifier, features: Array, is_annotated: Array, count: 
         return np.flatnonzero(~is_annotated)[:count]
     inputs, logits = classifier.head.inputs(features), classifier.relative_logits(features)
     points, centred = unit(Space.of(inputs, classifier.widths)(inputs)), logits - logits.mean(0)
-    cosines, scores = points @ points.T, unit(np.float32(centred))
+    cosines, scores = points @ points.T, unit(centred.astype(np.float32))
     likeness = 0.4 * cosines + 0.3 * diffusion(neighbours(cosines, 3)) + 0.3 * scores @ scores.T
     doubt = np.float32(1.15 - guesses_of(logits).max(axis=1))
 

@@ -51,7 +51,7 @@ class FeatureSet:
     def narrowed(self) -> "FeatureSet":
         """The same inner products, from blocks that are no wider than the set has images."""
         blocks = in_blocks(self.features, self.widths)
-        blocks = [np.linalg.qr(x.T, mode="r").T if len(x) < x.shape[1] else x for x in blocks]
+        blocks = [np.linalg.qr(x.T).R.T if len(x) < x.shape[1] else x for x in blocks]
         features = np.ascontiguousarray(np.hstack(blocks))
         return replace(self, features=features, widths=tuple(x.shape[1] for x in blocks))
 
