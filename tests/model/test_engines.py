@@ -15,8 +15,8 @@ from fc_tf.cli import execute
 from fc_tf.model import engines
 from fc_tf.model.encoder import Encoder, Weights
 from fc_tf.model.engines import litert
-from fc_tf.model.engines.litert_graph import LiteGraph
 from fc_tf.model.engines.interpreter import Interpreter
+from fc_tf.model.engines.litert_graph import LiteGraph
 from fc_tf.utils.cache import NO_CACHE, Cache
 
 
