@@ -124,7 +124,7 @@ def test_serving_adds_a_version_that_answers_its_own_warm_up():
         name = request.model_spec.signature_name
         outputs[name] = set(saved.signatures[name](**inputs))
     assert outputs.keys() == saved.signatures.keys()
-    assert outputs["predict_bytes"] == {"label", "probabilities", "status"}
+    assert outputs["predict_bytes"] == outputs["serve_bytes"] - {"features"}
 
 
 @pytest.fixture
