@@ -102,8 +102,8 @@ class Deployment:
         if error > (_INT8_TOLERANCE if self.options.get("int8") else _TOLERANCE) or np.isnan(error):
             raise self._failure(f"its features are {error:.1%} from the model's")
         # From its own features, since a sharp head would magnify what rounding did to them.
-        expected = model.head and model.head.probabilities(served["features"])
-        if expected is not None and (count := _other_labels(served, expected)):
+        head = model.head
+        if head and (count := _other_labels(served, head.probabilities(served["features"]))):
             raise self._failure(f"it labels {count} of {len(pixels)} test patterns otherwise")
 
     def _check_on_images(self, model: Model, path: Path, images: Sequence[ImageInput]) -> None:

@@ -30,9 +30,10 @@ def describe(labels: Labels, window: Window | None) -> bytes:
     def tensor(name: str, kind: int, properties: dict[int, Any], more: dict[int, Any]) -> Any:
         return {0: name, 3: {0: kind, 1: properties}, **more}
 
-    # MediaPipe has only 8-bit images, so it must spread them over the window that the file undoes.
-    spread = window and {0: np.float32([-window.low * gain(window)]), 1: np.float32([gain(window)])}
-    processing = {4: [{0: _NORMALIZATION, 1: spread}]} if window else {}
+    processing = {}
+    if window:  # MediaPipe has only 8-bit images, so it must spread them over the window.
+        mean, deviation = np.array([[-window.low], [1]], np.float32) * gain(window)
+        processing[4] = [{0: _NORMALIZATION, 1: {0: mean, 1: deviation}}]
     inputs = [tensor("images", _IMAGE, {0: _RGB}, processing)]
     outputs = [
         tensor(name, _FEATURE, {}, {6: [{0: _file(name), 2: _AXIS_LABELS}]} if names else {})
