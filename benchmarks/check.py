@@ -157,6 +157,9 @@ def heat_maps(sets: Path, work: Path) -> dict[str, dict[str, float]]:
                 heat = heat_map(model, image.pixels, labels[at])
                 peak = np.add(np.unravel_index(heat.argmax(), heat.shape), 0.5) * SIDE / len(heat)
                 hits.append(np.all((corners[at] <= peak) & (peak <= corners[at] + OBJECT)))
+            own = {"estimate": np.mean(hits[-TO_EXPLAIN:])}
+            own["cross-validated accuracy"] = model.report["across_images"]["accuracy"]
+            figures[f"{network}, {objects}"] = {key: round(100 * own[key], 1) for key in own}
         shares = promise.measured_accuracy(sum(hits), len(hits) - sum(hits))
         figures[network] = {key: round(100 * float(share), 1) for key, share in shares.items()}
         figures[network]["images"] = len(hits)

@@ -136,25 +136,19 @@ def _candidates(model: Model, labelled: Any) -> tuple[pd.DataFrame, Array]:
 
 
 def _by_tokens(model: Model, encoder: Encoder, pixels: Pixels, lead: Array) -> Array:
-    """One pass of the network gives only its late tokens, so earlier blocks' views add nothing."""
+    """From the late tokens. The view of their spread is left out: stray patches would rule it."""
     engine, cache = model.chosen_engine, model.cache
     in_parts = replace(encoder, intermediates=True)
     tokens = split_prefix(engines.prefix(in_parts, pixels[None], engine, cache))[1][0]
     side = math.isqrt(len(tokens))
     patches = tokens[-side * side :]
     patches = unit(patches - patches.mean(axis=1, keepdims=True))
-    mean, deviation = patches.mean(axis=0), np.maximum(patches.std(axis=0), 1e-6)
-    # Each patch's term in the view, which is then scaled to length 1.
-    terms = {
-        "centre": patches / np.linalg.norm(mean),
-        "spread": (patches - mean) ** 2 / (2 * deviation * np.linalg.norm(deviation)),
-    }
 
     evidence = np.zeros(side * side)
     is_unit = encoder.intermediates or model.require_head().unit_length
     for block, own in zip(encoder.blocks, np.split(lead, len(encoder.blocks)), strict=True):
-        if block.pooling in terms:
-            evidence += terms[block.pooling] @ own
+        if block.pooling == "centre":
+            evidence += patches @ own / np.linalg.norm(patches.mean(axis=0))
         elif block.pooling in ("output", TUNED):
             is_tuned = block.pooling == TUNED
             for window, alone in _windows(tokens, side):
