@@ -135,7 +135,8 @@ def with_pages(model: Model, shown: Shown) -> Model:
 
 def _telling(shown: Shown) -> dict[str, Array]:
     """The rows of the images that are most worth a look."""
-    survey, rankings = shown.survey, {}
+    survey = shown.survey
+    rankings: dict[str, Array] = {}
     if shown.drift and shown.drift.is_real:
         along = survey.featured[np.argsort(-survey.features @ shown.drift.direction)]
         half = (len(along) + 1) // 2

@@ -62,8 +62,8 @@ class Sample:
         if not was_drawn:
             _require_random(survey.confidence[order], places)
         labels = np.array([one and one.label for one in given], object)[places]
-        rows = order[places]
-        return cls(rows, labels, labels == survey.labels[rows], np.equal(labels, None), was_drawn)
+        rows, is_skipped = order[places], np.array([label is None for label in labels])
+        return cls(rows, labels, labels == survey.labels[rows], is_skipped, was_drawn)
 
 
 def random_order(model: Model, digests: Array, seed: int) -> Array:
@@ -74,7 +74,8 @@ def random_order(model: Model, digests: Array, seed: int) -> Array:
     keys = [hashlib.sha256(f"{seed} {digest}".encode()).digest() for digest in digests.tolist()]
     order, known = np.argsort(np.array(keys)), model.exemplars
     if known:
-        for used in known.learned, known.chosen, known.annotations and known.annotations.digests:
+        annotated = known.annotations.digests if known.annotations else None
+        for used in known.learned, known.chosen, annotated:
             order = order if used is None else order[~np.isin(digests[order], used)]
     return order
 

@@ -49,7 +49,9 @@ class Survey:
             [images[position] for position in positions],
             positions,
             digests,
-            *(columns[name][positions] for name in ("label", "probability", "unfamiliarity")),
+            columns["label"][positions],
+            columns["probability"][positions],
+            columns["unfamiliarity"][positions],
             featured,
             np.concatenate(features)[np.cumsum(is_featured)[positions[featured]] - 1],
         )

@@ -70,7 +70,7 @@ def _output(options: Options) -> Output:
     records = read_table(sheet, os.path.isfile).records if is_own else []
     if any(sum(map(bool, record.cells)) > 2 for record in records):
         raise UserError(f"the further columns of {sheet} would be lost; give another --out")
-    inputs = [options.images] if is_own else [options.images, labelled]
+    inputs = [options.images] if is_own else [options.images, options.labelled]
     overwrite = options.overwrite or is_check_report(folder)
     return Output.model_folder(options.out, overwrite, inputs, keeps_sheet=is_own)
 

@@ -350,14 +350,15 @@ class Model:
         each = self.require_head().probabilities(features).astype(float)
         rows, names = np.arange(len(each)), np.array(self.classes, object)
         is_readable, best = ~np.isnan(features[:, 0]), each.argmax(axis=1)
-        columns = {"label": np.where(is_readable, names[best], None)}
+        blank = np.array(None)
+        columns: dict[str, Array] = {"label": np.where(is_readable, names[best], blank)}
         columns["probability"] = each[rows, best]
         if self.threshold is not None:
             columns["accepted"] = columns["probability"] > self.threshold
         if details:
             others = each.copy()
             others[rows, best] = -1
-            columns["second_label"] = np.where(is_readable, names[others.argmax(axis=1)], None)
+            columns["second_label"] = np.where(is_readable, names[others.argmax(axis=1)], blank)
             columns["second_probability"] = others.max(axis=1)
             columns["unfamiliarity"] = self.unfamiliarity(features).astype(float)
             columns["unfamiliar"] = columns["unfamiliarity"] > familiarity.THRESHOLD
