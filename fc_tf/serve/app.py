@@ -82,7 +82,7 @@ def create_app(
         for answer in answers:
             metrics.count(answer)
         rows = [{"path": one.name} | answer for one, answer in zip(images, answers, strict=True)]
-        are_too_large = all("over the limit" in row.get("error", "") for row in rows)
+        are_too_large = all("over the limit" in str(row.get("error")) for row in rows)
         body = json.dumps({"predictions": rows})  # As ASCII, since a class's name may not be UTF-8.
         return Response(body, 413 if are_too_large else 200, media_type="application/json")
 

@@ -93,7 +93,7 @@ def _on_dask_worker(work: Callable[[], Result], cwd: Path, shared: Path) -> Resu
             if cluster.is_abandoned():
                 worker.process.terminate()
                 break
-        return worker.outcome()  # type: ignore[no-any-return]
+        return worker.outcome()
     finally:
         worker.retire()
 
