@@ -58,7 +58,7 @@ def _answers(model: Model, features: Any, details: bool) -> Any:
     probabilities = layers.Softmax(name="probabilities")(_logits(model.require_head(), features))
     if not details and model.threshold is None:
         return probabilities
-    accepted = ops.max(probabilities, axis=1) > (model.threshold or 0.0)
+    accepted = ops.max(probabilities, axis=1) > model.graph_threshold
     outputs = {"probabilities": probabilities, "accepted": accepted}
     if details:
         known, outputs["features"] = model.out_of_distribution, features

@@ -43,7 +43,7 @@ def answers(graph: Graph, model: Model, features: Node, details: bool = True) ->
             _by_distance(graph, known, features) if known else _by_doubt(graph, probabilities)
         )
     if details or model.threshold is not None:
-        margin = graph.apply("SUB", graph.max(probabilities, 1), model.threshold or 0)
+        margin = graph.apply("SUB", graph.max(probabilities, 1), model.graph_threshold)
         outputs["accepted"] = graph.apply("RELU", graph.apply("SIGN", margin))
     return outputs
 

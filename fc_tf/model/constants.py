@@ -30,7 +30,7 @@ def of(model: Model) -> dict[str, Array]:
         **{f"reference_{index}": rows for index, (_, rows, _) in enumerate(parts)},
         "limits": [limit for _, _, limit in parts],
         "usual_lead": judge.usual_lead if judge else 1,
-        "threshold": model.threshold or 0,
+        "threshold": model.graph_threshold,
     }
     arrays = {name: np.asarray(values, np.float32) for name, values in numbers.items()}
     return {**arrays, "classes": np.array(list(map(str, model.classes)), object)}

@@ -366,6 +366,11 @@ class Model:
             columns |= {f"p:{name}": column for name, column in zip(names, each.T, strict=True)}
         return columns
 
+    @property
+    def graph_threshold(self) -> float:
+        """For a graph, whose outputs are fixed. A model that is not checked accepts nothing."""
+        return 1.0 if self.threshold is None else self.threshold
+
     def accepting(self, threshold: float, min_accuracy: float) -> "Model":
         # Exports compare in float32, and must agree with `answers`.
         acceptance = Acceptance(float(np.float32(threshold)), min_accuracy, self._basis())

@@ -126,12 +126,12 @@ def test_every_output_is_the_models(make, run, checked):
 
 
 @pytest.mark.parametrize("run", [in_onnx_runtime, in_litert, in_keras])
-def test_without_exemplars_or_a_threshold_it_goes_by_doubt_and_accepts_all(run, tiny):
+def test_without_exemplars_or_a_threshold_it_goes_by_doubt_and_accepts_nothing(run, tiny):
     model = tiny("transformer")[0]
     model = replace(model, head=model.head.scaled(0.2))
     outputs, expected = run(model), model.predict(PHOTOS, details=True)["unfamiliarity"]
     np.testing.assert_allclose(outputs["unfamiliarity"], expected, rtol=0.01)
-    assert np.all(outputs["accepted"])
+    assert not np.any(outputs["accepted"])
 
 
 def test_a_prototype_is_the_mean_of_several_different_images():

@@ -119,7 +119,7 @@ def check_served(folder, model, scenes):
     served = saved_model.answer(folder, scenes)
     expected = model.answers(model.embed(scenes), details=True)
     assert [label.decode() for label in served["label"]] == expected["label"].tolist()
-    assert served["accepted"].tolist() == list(expected.get("accepted", [True] * len(scenes)))
+    assert served["accepted"].tolist() == list(expected.get("accepted", [False] * len(scenes)))
     np.testing.assert_allclose(served["probabilities"], model.predict_proba(scenes), atol=1e-4)
     np.testing.assert_allclose(served["unfamiliarity"], expected["unfamiliarity"], atol=1e-4)
 
