@@ -14,11 +14,10 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.features import Features
 from benchmarks.folds import fitted, folds
-from benchmarks.ingredients import Frozen
 from benchmarks.suite import by_set
 from fc_tf.fitting.blend import RIDGE
-from fc_tf.model.encoder import TUNED
 from fc_tf.model.familiarity import THRESHOLD, Familiarity
 from fc_tf.model.head import Array, side_by_side
 from fc_tf.model.head_fitting import fit_head
@@ -28,7 +27,7 @@ from fc_tf.utils.files import write_json
 FORMAT = 1
 
 
-def held_out_classes(frozen: Frozen, target: Array, model: Model) -> float:
+def held_out_classes(frozen: Features, target: Array, model: Model) -> float:
     sample, count = frozen.sample, len(frozen.sample.classes)
     is_held = np.isin(sample.labels, np.random.default_rng(0).permutation(count)[: count // 3])
     given = ~target & ~is_held
@@ -37,8 +36,8 @@ def held_out_classes(frozen: Frozen, target: Array, model: Model) -> float:
         [fit_head(view[given], labels, len(classes), RIDGE) for view in frozen.views]
     )
     known = sample.features[given]
-    blocks = [block for block in model.blocks if block.pooling != TUNED]
-    return roc_auc_score(is_held[target], Familiarity(known, blocks, head)(sample.features[target]))
+    unfamiliarity = Familiarity(known, model.blocks, head)
+    return roc_auc_score(is_held[target], unfamiliarity(sample.features[target]))
 
 
 def main() -> None:
@@ -49,7 +48,7 @@ def main() -> None:
 
     scores = {}
     for folder, own in itertools.groupby(folds(options.sets), lambda fold: fold.folder):
-        frozen = Frozen(folder, options.work)
+        frozen = Features(folder, options.work)
         for fold in own:
             model = fitted(fold, options.work)
             theirs, others = (

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from sklearn.cluster import KMeans
 
 from fc_tf.model.exemplars import reference_set
 from fc_tf.model.familiarity import meaningful
@@ -33,6 +32,8 @@ def group_means(features: Array, compared: Array) -> Array | None:
     if len(distinct) < 2 * MIN_IMAGES:
         return None
     count = np.clip(len(distinct) // _USUAL_IMAGES, 2, _MAX_PROTOTYPES)
+    from sklearn.cluster import KMeans  # Slow to import, and `--help` imports this module.
+
     groups = KMeans(count, n_init=1, random_state=0).fit_predict(compared)
     large = np.flatnonzero(np.bincount(groups) >= MIN_IMAGES)
     means = [features[distinct[groups == group]].mean(0, np.float32) for group in large]

@@ -137,7 +137,7 @@ def _check_method(config: RunConfig, plan: Plan) -> None:
     if config.meta_train_domains + held_out > sources:
         beside = f" with `meta_test_domains={held_out}`" if held_out else ""
         raise UserError(
-            f"`meta_train_domains={config.meta_train_domains}{beside}` is more than the "
+            f"`meta_train_domains={config.meta_train_domains}`{beside} is more than the "
             f"{sources} sources; the most is {sources - held_out}"
         )
     if entry.shared_classes and not plan.shared:
