@@ -1,7 +1,7 @@
 """`model=auto`: ridge regressions that ignore simulated shifts, blended with the class names.
 
 Each member reads its own block of the features, so all of it adds up to one linear head.
-docs/fit.md has each part's share, and why the blend is not chosen anew for each data set.
+docs/fit.md has each part's share, and why the weights are equal and not learned.
 """
 
 import logging

@@ -123,7 +123,7 @@ def originals(digests: Array, domains: Array, count: int) -> tuple[Array, Array]
 
     They are drawn by their content, so that their order and the other sources do not matter.
     """
-    sources = np.unique(domains)
+    sources = np.unique(domains)[:count]
     turns = np.arange(-(-count // len(sources)))
     rows, repeats = [], []
     for source in sources:

@@ -74,6 +74,12 @@ def test_each_change_alters_the_image_and_keeps_its_form(change):
     assert np.abs(changed - np.asarray(image, float)).mean() > 0.5
 
 
+@pytest.mark.parametrize("sources", [1, 4, 500])
+def test_the_number_of_changed_copies_does_not_grow_with_the_sources(sources):
+    rows, _ = shifts.originals(np.arange(1000), np.arange(1000) % sources, count=16)
+    assert len(set(rows)) == len(rows) == 16
+
+
 def test_the_order_of_the_images_changes_nothing(small):
     images, labels = stripes(30)
     forwards, backwards = fc_tf.fit(images, labels), fc_tf.fit(images[::-1], labels[::-1])
