@@ -2,16 +2,13 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 import fc_tf
 from fc_tf.data.readers.walk import find_images, subfolders
-from fc_tf.model.embed import Embedded
-from fc_tf.model.head import Floats
 from fc_tf.model.load import ModelSettings, auto_model
 from fc_tf.model.model import Model
 from fc_tf.utils.files import replacing
@@ -43,30 +40,6 @@ class Fold:
         others = [other for other in subfolders(self.folder.parent) if other != self.folder]
         paths = [path for other in others for path in find_images(other)]
         return [paths[i] for i in np.random.default_rng(0).permutation(len(paths))[:STRANGERS]]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Remembering(Model):
-    """A model that has read some images already, and is shown no others."""
-
-    known: Embedded | None = None
-    rows: Mapping[Path, int] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, model: Model, images: Sequence[Path]) -> "Remembering":
-        rows = {path: row for row, path in enumerate(images)}
-        parts = {one.name: getattr(model, one.name) for one in fields(Model)}
-        return cls(**parts, known=model.embedded(images), rows=rows)
-
-    def embedded(self, images: Sequence[Path]) -> Embedded:
-        rows = [self.rows[Path(path)] for path in images]
-        return Embedded(*(part[rows] for part in vars(self.known).values()))
-
-    def chunks(self, images: Sequence[Path]) -> Iterator[Embedded]:
-        yield self.embedded(images)
-
-    def _served(self, images: Sequence[Path]) -> Iterator[Floats]:
-        yield self.embedded(images).features
 
 
 def folds(sets: Path) -> list[Fold]:

@@ -15,9 +15,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
-from sklearn.metrics import recall_score
 
-from benchmarks.features import Features
+from benchmarks.features import Features, balanced_accuracy
 from benchmarks.suite import by_set, with_margins
 from fc_tf.data.readers.walk import subfolders
 from fc_tf.data.splits import grouped_folds
@@ -52,10 +51,6 @@ GRID = [
 ]
 
 
-def score(truth: Array, logits: Array) -> float:
-    return recall_score(truth, logits.argmax(axis=1), labels=np.unique(truth), average="macro")
-
-
 def grid_scores(frozen: Features, given: Array, scored: Array) -> Array:
     features, labels = frozen.views[0].astype(float), frozen.sample.labels
     centre, scale = standardisation(features[given])
@@ -66,7 +61,7 @@ def grid_scores(frozen: Features, given: Array, scored: Array) -> Array:
         kernel, bias = axes.kernel_and_bias(
             axes.solve(loss, labels[given], weights, penalty, start)
         )
-        scores.append(score(labels[scored], inputs[scored] @ kernel + bias))
+        scores.append(balanced_accuracy(labels[scored], inputs[scored] @ kernel + bias))
     return np.array(scores)
 
 
@@ -85,7 +80,7 @@ def tuned_rivals(frozen: Features, given: Array) -> dict[str, float]:
 def with_loss(frozen: Features, given: Array, loss: LearnedLoss) -> float:
     output = frozen.views[0]
     head = learned_head(loss, frozen.sample, output, given)
-    return score(frozen.sample.labels[~given], head.logits(output[~given]))
+    return balanced_accuracy(frozen.sample.labels[~given], head.logits(output[~given]))
 
 
 def main() -> None:

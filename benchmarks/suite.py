@@ -27,9 +27,10 @@ from benchmarks.learned_weights import EQUAL, Episode, learn
 from benchmarks.less_work import Merging, Shortened, Stopping
 from fc_tf.data.readers.walk import subfolders
 from fc_tf.fitting.page import caution
-from fc_tf.fitting.validation import angle, expected_accuracy
+from fc_tf.fitting.validation import expected_accuracy
+from fc_tf.metrics.scores import angle
 from fc_tf.model.head import Array, in_blocks
-from fc_tf.model.head_fitting import HeadSettings, fit_head
+from fc_tf.model.head_fitting import HeadSettings, class_balanced, fit_head
 from fc_tf.utils.files import write_json
 
 FORMAT = 2
@@ -79,7 +80,7 @@ def contenders(features: Features, work: Path) -> Iterator[tuple[str, str, Array
 def _former_trust(cosines: Array, labels: Array) -> float:
     own = cosines[np.arange(len(labels)), labels]
     beaten = np.sum(cosines < own[:, None], axis=1) / (cosines.shape[1] - 1)
-    return np.clip(4 * np.average(beaten, weights=1 / np.bincount(labels)[labels]) - 2, 0, 1)
+    return np.clip(4 * np.average(beaten, weights=class_balanced(labels)) - 2, 0, 1)
 
 
 def learned_on_own_sources(features: Features, given: Array) -> Array:

@@ -62,10 +62,6 @@ def summarise(inputs: CriticInputs, logits: Array) -> Array:
     return np.array([named[name] for name in SUMMARIES])
 
 
-def angle(accuracy: Array) -> Array:
-    return np.arcsin(np.sqrt(np.clip(accuracy, 0, 1)))
-
-
 def accuracies(expected: Mapping[str, float]) -> dict[str, float]:
     """`RANGE`, from the estimators' values. A critic of an earlier release has none."""
     if not set(RANGE) <= set(expected):

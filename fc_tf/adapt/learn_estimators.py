@@ -8,8 +8,9 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from fc_tf.adapt.descent import descend
 from fc_tf.adapt.episodes import Episode
-from fc_tf.adapt.estimates import MIN_REACH, SUMMARIES, angle, summarise
+from fc_tf.adapt.estimates import MIN_REACH, SUMMARIES, summarise
 from fc_tf.adapt.network import Weights
+from fc_tf.metrics.scores import angle
 from fc_tf.model.head import Array
 
 MIN_SETS = 5

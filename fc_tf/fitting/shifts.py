@@ -56,15 +56,14 @@ def crop(image: Image.Image, rng: Generator) -> Image.Image:
 
 
 def padding(image: Image.Image, rng: Generator) -> Image.Image:
-    """With the colour of the top edge, which is usually the background's."""
-    colour = np.median(np.asarray(image)[0], axis=0).astype(int)
     margins = (rng.uniform(0.05, 0.35, 4) * image.width).astype(int)
-    return ImageOps.expand(image, tuple(margins), tuple(colour)).resize(image.size)
+    return ImageOps.expand(image, tuple(margins), _background(image)).resize(image.size)
 
 
 def turn(image: Image.Image, rng: Generator) -> Image.Image:
-    colour = np.median(np.asarray(image)[0], axis=0).astype(int)
-    return image.rotate(rng.uniform(-25, 25), Image.Resampling.BILINEAR, fillcolor=tuple(colour))
+    return image.rotate(
+        rng.uniform(-25, 25), Image.Resampling.BILINEAR, fillcolor=_background(image)
+    )
 
 
 def low_resolution(image: Image.Image, rng: Generator) -> Image.Image:
@@ -131,3 +130,8 @@ def originals(digests: Array, domains: Array, count: int) -> tuple[Array, Array]
         rows.append(own[np.argsort(digests[own], kind="stable")][turns % len(own)])
         repeats.append(turns // len(own))
     return np.concatenate(rows), np.concatenate(repeats)
+
+
+def _background(image: Image.Image) -> tuple[int, ...]:
+    """The colour of the top edge, which is usually the background's."""
+    return tuple(np.median(np.asarray(image)[0], axis=0).astype(int))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -11,7 +10,7 @@ from scipy.special import softmax
 from fc_tf.data.splits import grouped_folds
 from fc_tf.fitting.recipe import Recipe
 from fc_tf.fitting.sample import Sample
-from fc_tf.metrics.scores import Predictions
+from fc_tf.metrics.scores import Predictions, angle
 from fc_tf.model.head import Array
 from fc_tf.model.head_fitting import temperature
 
@@ -96,8 +95,3 @@ def expected_accuracy(
     estimate, *ends = [*(math.sin(one) ** 2 for one in angles), *interval]
     figures = {"estimate": estimate, "low": min(ends), "high": max(ends)}
     return {name: round(float(figure), 3) for name, figure in figures.items()}
-
-
-def angle(accuracy: Any) -> Any:
-    """The scale on which shares vary alike, whether they are near a half or near 1."""
-    return np.arcsin(np.sqrt(accuracy))

@@ -146,3 +146,8 @@ def unknown_remark(scores: Mapping[str, Any]) -> str:
     if scores["known_accuracy"] is None:
         return f"{which} counted as wrong"
     return f"{which} counted as wrong; with them left out, {scores['known_accuracy']:.1%}"
+
+
+def angle(accuracy: Any) -> Any:
+    """The scale on which shares vary alike, whether they are near a half or near 1."""
+    return np.arcsin(np.sqrt(np.clip(accuracy, 0, 1)))
