@@ -36,11 +36,14 @@ def compute_copy(stage: keras.Model, policy: str, gpu: bool) -> keras.Model:
 
 def _best_kind(layer: keras.Layer, policy: str, gpu: bool) -> type[keras.Layer]:
     is_pooling = type(layer) is keras.layers.MaxPooling2D
-    if gpu or policy != "float32":
-        return _SlicedMaxPooling if is_pooling and gpu else type(layer)
-    if is_pooling and layer.pool_size == layer.strides:
+    if gpu:
+        return _SlicedMaxPooling if is_pooling else type(layer)
+    if policy == "float32" and is_pooling and layer.pool_size == layer.strides:
         return _TiledMaxPooling
-    return SmallMapConv2D if SmallMapConv2D.suits(layer) else type(layer)
+    if policy == "float32" and SmallMapConv2D.suits(layer):
+        return SmallMapConv2D
+    is_biased = type(layer) is keras.layers.Conv2D and layer.use_bias
+    return _PlainBiasConv2D if is_biased and layer.data_format == "channels_last" else type(layer)
 
 
 class _SlicedMaxPooling(keras.layers.MaxPooling2D):
@@ -83,6 +86,17 @@ class _TiledMaxPooling(keras.layers.MaxPooling2D):
             return pooled, tf.custom_gradient(lambda values: (scatter(values), pick))
 
         return pool(inputs)
+
+
+class _PlainBiasConv2D(keras.layers.Conv2D):
+    """oneDNN merges a `BiasAdd`'s gradient with any kernel gradient that has the same input.
+
+    A second-order step has two of those, and one depends on the bias's gradient. Now and then it
+    picks that one, and the step fails with "nodes in a cycle".
+    """
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self.activation(self.convolution_op(inputs, self.kernel) + self.bias)
 
 
 class SmallMapConv2D(keras.layers.Conv2D):

@@ -27,6 +27,11 @@ def derivatives(model, weights, inputs):
         ((9, 9, 3), lambda: keras.layers.MaxPooling2D(2), False),
         ((9, 9, 3), lambda: keras.layers.MaxPooling2D(2), True),
         ((9, 9, 3), lambda: keras.layers.MaxPooling2D(3, 2), True),
+        (
+            (9, 9, 3),
+            lambda: keras.layers.Conv2D(4, 3, activation="tanh", bias_initializer="ones"),
+            False,
+        ),
         *(
             ((n, n, 128), lambda: keras.layers.Conv2D(8, 3, padding="same"), False)
             for n in (2, 3, 5)
@@ -42,3 +47,15 @@ def test_the_copys_layers_have_the_stock_layers_derivatives(shape, layer, gpu):
     found = tf.function(lambda: derivatives(copy, weights, inputs), jit_compile=gpu)()
     for actual, expected in zip(found, derivatives(stage, weights, inputs), strict=True):
         assert np.linalg.norm(actual - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_no_bias_gradient_is_left_for_onednn_to_merge_into_a_cycle(policy):
+    stage = in_series((9, 9, 3), keras.layers.Conv2D(4, 3), keras.layers.Conv2D(4, 3))
+
+    def operations(model):
+        weights, inputs = stage.get_weights(), np.ones((2, 9, 9, 3), np.float32)
+        traced = tf.function(lambda: derivatives(model, weights, inputs))
+        return {one.type for one in traced.get_concrete_function().graph.get_operations()}
+
+    assert "BiasAddGrad" in operations(stage) - operations(compute_copy(stage, policy, gpu=False))
