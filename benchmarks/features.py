@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.folds import ENGINE
 from fc_tf.fitting import blend
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.fitting.shifts import simulate
@@ -19,7 +20,7 @@ class Features:
     def __init__(
         self, folder: Path, work: Path, change: Callable[[Model], Model] = lambda model: model
     ) -> None:
-        settings = FitSettings(data_dir=str(folder), cache_dir=str(work / "cache"))
+        settings = FitSettings(data_dir=str(folder), cache_dir=str(work / "cache"), engine=ENGINE)
         self.name, self.recipe = folder.name, blend.Blend(settings, descriptions={})
         self.recipe.frozen = change(self.recipe.frozen)
         sample = self.recipe.embed(settings.partition().dataset)

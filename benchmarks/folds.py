@@ -13,6 +13,8 @@ from fc_tf.model.load import ModelSettings, auto_model
 from fc_tf.model.model import Model
 from fc_tf.utils.files import replacing
 
+ENGINE = "int8"
+"""Not `auto`, so that the figures do not depend on the processor."""
 STRANGERS = 50
 _FITTED_PARTS = "preprocess", "head", "card", "exemplars", "findings"
 _FIT_CODE = "fitting/*.py", "model/head_fitting.py", "model/load.py"
@@ -55,15 +57,13 @@ def version(folder: Path, *patterns: str) -> str:
     return digest.hexdigest()[:12]
 
 
-def fitted(fold: Fold, work: Path, budget: str = "default", engine: str = "") -> Model:
+def fitted(fold: Fold, work: Path) -> Model:
     """It is fitted once for each `version`, and kept without the backbone's 370 MB."""
     name = f"{fold.name}.{version(fold.folder, *_FIT_CODE)}.pickle"
-    path, cache = work / "folds" / (budget + engine) / name, str(work / "cache")
+    path, cache = work / "folds" / name, str(work / "cache")
     if not path.exists():
-        model = fc_tf.fit(
-            fold.folder, target=fold.target, budget=budget, engine=engine, cache_dir=cache
-        )
+        model = fc_tf.fit(fold.folder, target=fold.target, engine=ENGINE, cache_dir=cache)
         with replacing(path) as scratch:
             scratch.write_bytes(pickle.dumps({one: getattr(model, one) for one in _FITTED_PARTS}))
-    frozen = auto_model(budget, ModelSettings(cache_dir=cache, engine=engine))
+    frozen = auto_model("default", ModelSettings(cache_dir=cache, engine=ENGINE))
     return replace(frozen, **pickle.loads(path.read_bytes()))

@@ -20,12 +20,12 @@ from fc_tf.fitting.blend import Blend
 from fc_tf.fitting.sample import Shifts, numbered
 from fc_tf.fitting.settings import FitSettings
 from fc_tf.model.exemplars import evenly
-from fc_tf.model.load import BUDGETS
+from fc_tf.model.load import BUDGETS, Budget
 from fc_tf.utils.files import write_json
 
 FORMAT = 1
 IMAGES = 120
-CANDIDATE = "hf:google/siglip2-large-patch16-256", 256
+CANDIDATE = Budget("hf:google/siglip2-large-patch16-256", 256)
 
 
 def fold_scores(recipe: Blend, folder: Path) -> dict[str, float]:

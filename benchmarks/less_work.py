@@ -1,17 +1,38 @@
-"""Ways to run less of SigLIP 2 than `fit` does, for `benchmarks.suite` to score."""
+"""Scores each way to run SigLIP 2 for less, under `fit`'s head.
 
+    python -m benchmarks.less_work SETS WORK
+
+The arguments and the protocol are those of `benchmarks.suite`. It writes
+benchmarks/results/less_work.json after each way.
+"""
+
+import argparse
 import functools
 import math
-from dataclasses import dataclass, fields
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 
+from benchmarks.features import Features, balanced_accuracy
+from benchmarks.suite import RESULTS, Scores, by_set, with_margins
+from fc_tf.backbones.build import BackboneSettings
 from fc_tf.data.images.decoder import Pixels
+from fc_tf.data.images.preprocess import Preprocess
+from fc_tf.data.readers.walk import subfolders
+from fc_tf.model.encoder import Encoder
+from fc_tf.model.engines import INT8_AVX2
 from fc_tf.model.engines.graph import Node
 from fc_tf.model.engines.interpreter import Interpreter
 from fc_tf.model.engines.litert_graph import LiteGraph
 from fc_tf.model.engines.vit import Vit
 from fc_tf.model.head import Floats
+from fc_tf.model.load import BUDGETS
 from fc_tf.model.model import Model
+from fc_tf.utils.files import write_json
 
+FORMAT = 1
+ROWS_AT_192 = 0, 1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13
 MERGED_FROM, LAST_BLOCK = 6, 10
 
 
@@ -61,3 +82,51 @@ class Shortened(Model):
         )
         features = graph.reshape(graph.unit(graph.concatenate(views, 0)), 1, -1)
         return Interpreter(graph.finish({"features": features}))
+
+
+def on_encoder(model: Model, encoder: Encoder) -> Model:
+    encoders, preprocess = (replace(encoder, intermediates=True),), Preprocess(encoder.image_size)
+    return replace(model, preprocess=preprocess, encoders=encoders, engine=INT8_AVX2)
+
+
+def thinned(rows: tuple[int, ...], model: Model) -> Model:
+    return on_encoder(model, model.encoders[0].thinned(rows))
+
+
+def interpolated(size: int, model: Model) -> Model:
+    settings = BackboneSettings.choose(model.encoders[0].backbone, size)
+    return on_encoder(model, Encoder.pretrained(settings))
+
+
+WAYS: dict[str, Callable[[Model], Model]] = {
+    "int8": lambda model: model,
+    "int8, tokens merged": functools.partial(Shortened.of, Merging),
+    "int8, ten blocks": functools.partial(Shortened.of, Stopping),
+    "int8_avx2": lambda model: model.on_engine(INT8_AVX2),
+    "int8_avx2, quick": functools.partial(thinned, BUDGETS["quick"].kept_rows),
+    "int8_avx2, 192 px": functools.partial(thinned, ROWS_AT_192),
+    "int8_avx2, 160 px interpolated": functools.partial(interpolated, 160),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", type=Path)
+    parser.add_argument("work", type=Path)
+    options = parser.parse_args()
+
+    scores: Scores = defaultdict(dict)
+    for name, change in WAYS.items():
+        for folder in subfolders(options.sets):
+            features = Features(folder, options.work, change)
+            for fold, given in features.folds():
+                own = features.blended(given, names="ten blocks" not in name)
+                scores[name][fold] = balanced_accuracy(features.sample.labels[~given], own)
+        table = with_margins(by_set(scores), "int8")
+        print(table.T.to_string(), flush=True)
+        content = {"format": FORMAT, "balanced_accuracy": table.to_dict("index")}
+        write_json(RESULTS.with_name("less_work.json"), content)
+
+
+if __name__ == "__main__":
+    main()

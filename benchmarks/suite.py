@@ -1,6 +1,6 @@
 """Scores `fit` on held-out sources, beside its parts and what was tried in their place.
 
-    python -m benchmarks.suite SETS WORK [--quick]
+    python -m benchmarks.suite SETS WORK
 
 SETS holds <set>/<domain>/<class>/<image>. Each domain is held out in turn, and scored by balanced
 accuracy. Scores are averaged over a set's domains, and then over the sets. WORK keeps the features
@@ -12,7 +12,6 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +23,6 @@ import fc_tf
 from benchmarks.features import Features, balanced_accuracy
 from benchmarks.folds import Fold, fitted, folds
 from benchmarks.learned_weights import EQUAL, Episode, learn
-from benchmarks.less_work import Merging, Shortened, Stopping
 from fc_tf.data.readers.walk import subfolders
 from fc_tf.fitting.page import caution
 from fc_tf.fitting.validation import expected_accuracy
@@ -151,16 +149,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--quick", action="store_true", help="score budget=quick too")
     options = parser.parse_args()
 
     scores: Scores = defaultdict(dict)
     reports, episodes = {}, []
     for fold in folds(options.sets):
-        for budget in ("quick", "default") if options.quick else ("default",):
-            reports[fold] = fitted(fold, options.work, budget).report
-            score = reports[fold]["targets"][fold.target]["balanced_accuracy"]
-            scores[DEFAULT if budget == "default" else budget][fold.name] = score
+        reports[fold] = fitted(fold, options.work).report
+        scores[DEFAULT][fold.name] = reports[fold]["targets"][fold.target]["balanced_accuracy"]
     for folder in subfolders(options.sets):
         features = Features(folder, options.work)
         for fold, name, labels, own in contenders(features, options.work):
@@ -171,11 +166,6 @@ def main() -> None:
         for fold, given in features.folds():
             accuracy = episodes[-1][fold].accuracy(learned_on_own_sources(features, given))
             scores["weights learned on its sources"][fold] = accuracy
-        for name, way in {"tokens merged": Merging, "ten blocks": Stopping}.items():
-            short = Features(folder, options.work, partial(Shortened.of, way))
-            for fold, given in short.folds():
-                own = short.blended(given, names=way is Merging)
-                scores[name][fold] = balanced_accuracy(short.sample.labels[~given], own)
         print(folder.name, flush=True)
     scores["weights learned on other sets"] = learned_across_sets(episodes)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,6 +37,16 @@ def for_images(tensors: Tensors, shape: VitShape, grid: int) -> None:
 def for_text(tensors: Tensors, shape: VitShape) -> None:
     _rename(tensors)
     _lay_out(tensors, shape.blocks, last_is_first_only=True)
+
+
+def with_rows(tensors: Tensors, shape: VitShape, rows: Sequence[int]) -> Tensors:
+    """Of tensors `for_images`: a copy with the positions of these rows, and of as many columns."""
+    name = f"{_POSITIONS}.weight"
+    own, patches = np.split(tensors[name].reshape(-1, shape.width), [shape.class_tokens])
+    side = math.isqrt(len(patches))
+    columns = np.linspace(0, side - 1, len(rows)).round().astype(int)
+    kept = patches[np.add.outer(side * np.array(rows), columns).ravel()]
+    return {**tensors, name: np.concatenate([own, kept]).reshape(-1, 1)}
 
 
 def _rename(tensors: Tensors) -> None:

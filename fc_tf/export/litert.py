@@ -15,8 +15,9 @@ from fc_tf.export import litert_metadata, steps
 from fc_tf.model import engines
 from fc_tf.model.engines.graph import Node, Operand
 from fc_tf.model.engines.interpreter import Interpreter
-from fc_tf.model.engines.litert import converted, transformer_features
+from fc_tf.model.engines.litert import converted
 from fc_tf.model.engines.litert_graph import LiteGraph
+from fc_tf.model.engines.vit import transformer_features
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError

@@ -2,53 +2,44 @@
 
 import json
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
 
 from fc_tf.export import steps
+from fc_tf.export.onnx_graph import ExportGraph
 from fc_tf.model import engines
 from fc_tf.model.encoder import Encoder
 from fc_tf.model.engines.graph import Node
-from fc_tf.model.engines.litert import transformer_features
+from fc_tf.model.engines.onnx_graph import OPSET
+from fc_tf.model.engines.vit import transformer_features
 from fc_tf.model.head import Array
 from fc_tf.model.model import Model
 from fc_tf.utils.errors import UserError
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it would report to Microsoft.
-_NO_EXTRA = UserError("`format=onnx` needs an extra: pip install 'fc_tf[onnx]'")
-
-try:
-    import onnx
-    import onnxruntime
-
-    from fc_tf.export.onnx_graph import OPSET, OnnxGraph
-except ImportError:
-    raise _NO_EXTRA from None
-
 SUFFIX = ".onnx"
 MAX_BYTES = 2 * 10**9
 
-_ONE_VALUE = {"unfamiliarity": onnx.TensorProto.FLOAT, "accepted": onnx.TensorProto.BOOL}
 _BATCH = 8
 
 
 def write(model: Model, path: Path) -> None:
-    graph, window = OnnxGraph(), model.preprocess.window
+    graph, window = ExportGraph(), model.preprocess.window
 
     def network(encoder: Encoder, pixels: Node) -> Node:
         if encoder.transformer:
             return transformer_features(graph, encoder, pixels)
         return graph.include(_converted(encoder), pixels, encoder.width)
 
-    images = graph.input("float32" if window else "uint8")
+    images = graph.images("float32" if window else "uint8")
     pixels = steps.windowed(graph, images, window) if window else images
     features = steps.features(graph, model, graph.resized(pixels, model.preprocess.size), network)
-    written = graph.finish(steps.answers(graph, model, features), _ONE_VALUE)
-    onnx.helper.set_model_props(written, {"classes": json.dumps(list(map(str, model.classes)))})
-    path.write_bytes(written.SerializeToString())
+    classes = json.dumps(list(map(str, model.classes)))
+    onnx.helper.set_model_props(graph.model, {"classes": classes})
+    path.write_bytes(graph.finish(steps.answers(graph, model, features)))
 
 
 def answer(path: Path, inputs: Array) -> dict[str, Any]:
@@ -67,7 +58,7 @@ def _converted(encoder: Encoder) -> Any:
     try:
         import tf2onnx
     except ImportError:
-        raise _NO_EXTRA from None
+        raise UserError("`format=onnx` needs an extra here: pip install 'fc_tf[onnx]'") from None
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # We name what it cannot convert.
     takes = [tf.TensorSpec([None, network.size, network.size, 3])]

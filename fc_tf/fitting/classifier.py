@@ -32,7 +32,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         classes: A dict from each label to a description, which stands in for its name.
         target: Domains to hold out. They are scored in `model_.report`, and choose nothing.
         sources: Domains to learn from, if not all the others.
-        engine: What runs the network: "auto", "float32", "float16", "litert" or "int8".
+        engine: What runs the network: "auto", "float32", "float16", "litert", "int8" or
+            "int8_avx2".
         loss: A file from `learn_loss`, to fit the heads with.
         bands: The band of each image to read as grey, or three as colours, counted from 1.
         frame: The page or frame of each image to read, counted from 1.

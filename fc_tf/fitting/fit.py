@@ -71,7 +71,8 @@ def fit(
         budget: The time that "auto" may spend for accuracy: "quick", "default" or "best".
         image_size: A named backbone's input side. 0 is its default.
         weights: A file, a folder or "hf:OWNER/NAME", in place of the downloaded weights.
-        engine: What runs the network: "auto", "float32", "float16", "litert" or "int8".
+        engine: What runs the network: "auto", "float32", "float16", "litert", "int8" or
+            "int8_avx2".
         loss: A file from `learn_loss`, to fit the heads with.
         cache_dir: Where features are cached, if not in the user's cache.
         cluster: A Dask scheduler's address. Its workers then run the network.

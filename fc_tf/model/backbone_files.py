@@ -29,7 +29,7 @@ FORMAT = 2
 GRAPH = "saved_model.pb"
 INDEX, DATA = "variables/variables.index", "variables/variables.data-00000-of-00001"
 MANIFEST = CARD.with_name("fc_tf_weights.json")
-CONVERSION = "assets.extra/fc_tf_engine_{}.tflite"
+CONVERSION = "assets.extra/fc_tf_engine_{}"
 MAX_CACHED = 5
 """Backbones. Each takes room of its own only once its last model is deleted."""
 

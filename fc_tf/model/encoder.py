@@ -7,14 +7,14 @@ tell a user's classes apart, are plainer in the patches of earlier blocks. Impor
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fc_tf.backbones import own
+from fc_tf.backbones import own, vit_tensors
 from fc_tf.backbones.build import BackboneSettings
 from fc_tf.backbones.entry import Architecture, Tensors, VitShape
 from fc_tf.backbones.weights import named_variables
@@ -111,6 +111,21 @@ class Encoder:
         """Equal for encoders that compute the same, but for any tuned stage."""
         architecture = {**asdict(self.architecture), "config": ""}  # The digest covers that.
         return json.dumps([architecture, self.image_size, self.intermediates, self.weights.digest])
+
+    def thinned(self, rows: Sequence[int]) -> "Encoder":
+        """A transformer for smaller images, with these rows of its position embeddings.
+
+        Columns are evenly spaced. Interpolation would blur the few embeddings that stand out, and
+        move the features more.
+        """
+        assert self.transformer
+        shape, whole = self.transformer, self.weights
+
+        def read() -> Tensors:
+            return vit_tensors.with_rows(whole.read(), shape, rows)
+
+        weights = Weights(f"{whole.digest}/{'-'.join(map(str, rows))}", read)
+        return replace(self, image_size=len(rows) * shape.patch, weights=weights)
 
     def to_json(self) -> dict[str, Any]:
         digests = {"weights": self.weights.digest, "tuned": self.tuned and self.tuned.digest}

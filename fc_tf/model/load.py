@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fc_tf.backbones import own
 from fc_tf.backbones.build import BackboneSettings
@@ -24,12 +24,20 @@ DEFAULT_BACKBONE = "dinov2_small"
 MODELS = "a run folder, a SavedModel folder, a backbone's name, hf:OWNER/NAME or a .keras file"
 
 
+class Budget(NamedTuple):
+    backbone: str
+    """One that reads class names."""
+    image_size: int
+    kept_rows: tuple[int, ...] = ()
+    """If any, the input shrinks to so many patches a side: see `Encoder.thinned`."""
+
+
 BUDGETS = {
-    "quick": ("siglip2_base", 160),
-    "default": ("siglip2_base", 224),
-    "best": ("siglip2_base", 224),  # Nothing slower has been shown to be more accurate.
+    # SigLIP 2's position embeddings stand out at the ends of rows 2, 3, 10 and 11.
+    "quick": Budget("siglip2_base", 224, kept_rows=(0, 2, 3, 5, 6, 7, 8, 10, 11, 13)),
+    "default": Budget("siglip2_base", 224),
+    "best": Budget("siglip2_base", 224),  # Nothing slower has been shown to be more accurate.
 }
-"""A backbone that reads class names, and its input size."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +75,8 @@ def load(
             .keras file or as a Keras model.
         image_size: A backbone's input side. 0 is its default.
         weights: A file, a folder or "hf:OWNER/NAME", in place of a backbone's own weights.
-        engine: "auto", "float32" for exactly the features that exports give, "float16", "litert"
-            or "int8". By default, the one that the model was saved with.
+        engine: "auto", "float32" for exactly the features that exports give, "float16", "litert",
+            "int8" or "int8_avx2". By default, the one that the model was saved with.
         cache_dir: Where features are cached, if not in the user's cache.
 
     >>> fc_tf.load("classifier").predict("photos/street/red")["label"].unique().tolist()
@@ -117,12 +125,14 @@ def find_model(settings: ModelSettings) -> Model:
 def auto_backbone(budget: str, weights: str) -> BackboneSettings:
     if weights == "random":
         raise UserError(f"`model={AUTO}` needs pretrained `weights`; leave them out")
-    return BackboneSettings.choose(*BUDGETS[budget], weights)
+    return BackboneSettings.choose(BUDGETS[budget].backbone, BUDGETS[budget].image_size, weights)
 
 
 def auto_model(budget: str, settings: ModelSettings) -> Model:
     """The frozen features of `model=auto`."""
     encoder = Encoder.pretrained(auto_backbone(budget, settings.weights))
+    if rows := BUDGETS[budget].kept_rows:
+        encoder = encoder.thinned(rows)
     return _as_asked(_frozen(replace(encoder, intermediates=True)), settings)
 
 

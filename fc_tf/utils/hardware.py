@@ -1,14 +1,32 @@
-"""Whether this machine has an NVIDIA GPU. Where it has none, TensorFlow is not asked."""
+"""What this machine can compute with. Where it has no NVIDIA GPU, TensorFlow is not asked."""
 
 import ctypes
+import functools
 import importlib.util
 import os
 import sys
+from pathlib import Path
+
+import joblib
 
 from fc_tf.utils.isolation import load_tensorflow, without_banners
 
 _CUDNN = "libcudnn.so.9"
 """Of the libraries that TensorFlow needs, the one that neither a driver nor a toolkit brings."""
+_MAX_THREADS = 8
+"""One image has too few rows to share among more."""
+_CPU_INFO = Path("/proc/cpuinfo")
+
+
+def engine_threads() -> int:
+    return min(int(joblib.cpu_count()), _MAX_THREADS)
+
+
+@functools.cache
+def lacks_vnni() -> bool:
+    """Whether it is an x86 processor with AVX2, but with no instruction for 8-bit dot products."""
+    flags = set(_CPU_INFO.read_text().split()) if _CPU_INFO.exists() else set()
+    return "avx2" in flags and not flags & {"avx512_vnni", "avx_vnni"}
 
 
 def has_gpu() -> bool:

@@ -1,7 +1,6 @@
 """Exported files, in the runtimes that they are for."""
 
 import functools
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -29,7 +28,6 @@ from fc_tf.export.prototypes import MIN_IMAGES, anonymous, group_means
 from fc_tf.model.encoder import Weights
 from fc_tf.model.exemplars import Exemplars
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # OpenVINO then reports nothing.
 sys.modules.setdefault("cv2", ModuleType("cv2"))  # MediaPipe imports it, only to draw with.
 

@@ -10,12 +10,12 @@ import fc_tf
 from fc_tf.cli import execute
 from fc_tf.fitting import blend, names, shifts
 from fc_tf.model.engines.interpreter import Interpreter
-from fc_tf.model.load import BUDGETS
+from fc_tf.model.load import BUDGETS, Budget
 
 
 @pytest.fixture
 def small(monkeypatch):
-    monkeypatch.setitem(BUDGETS, "default", ("dinov2_small", 28))
+    monkeypatch.setitem(BUDGETS, "default", Budget("dinov2_small", 28))
     monkeypatch.setattr(blend, "PAIRS", 16)
 
 

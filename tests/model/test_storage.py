@@ -11,10 +11,9 @@ from PIL import Image
 
 import fc_tf
 from fc_tf.backbones.entry import DINOV2
-from fc_tf.model import saved_model, storage
+from fc_tf.model import engines, saved_model, storage
 from fc_tf.model.backbone_files import DATA
 from fc_tf.model.card import Card
-from fc_tf.model.engines import litert
 from fc_tf.model.exemplars import Exemplars
 from fc_tf.model.head import AdaptedHead, LinearHead
 from fc_tf.utils.cache import Cache
@@ -158,12 +157,13 @@ def test_the_cache_lends_a_backbone_that_is_sound_and_no_head(tiny, scenes, tmp_
     check_served(third, model, scenes)
 
 
-def test_a_folder_carries_its_engines_files(tiny, scenes, tmp_path, monkeypatch):
-    model = fc_tf.load(tiny("blend")[1], engine="int8", cache_dir=tmp_path / "here")
+@pytest.mark.parametrize("engine", engines.ROUNDING)
+def test_a_folder_carries_its_engines_files(engine, tiny, scenes, tmp_path, monkeypatch):
+    model = fc_tf.load(tiny("blend")[1], engine=engine, cache_dir=tmp_path / "here")
     model.save(tmp_path / "model")
-    expected, files = model.predict_proba(scenes), list(tmp_path.glob("model/*/*.tflite"))
+    expected, files = model.predict_proba(scenes), list(tmp_path.glob("model/*/*_engine_*"))
     with monkeypatch.context() as patch:
-        patch.delattr(litert, "transformer_part")
+        patch.delattr(engines, "transformer_part")
         copy = fc_tf.load(tmp_path / "model", cache_dir=tmp_path / "there")
         np.testing.assert_array_equal(copy.predict_proba(scenes), expected)
         copy.save(tmp_path / "again")

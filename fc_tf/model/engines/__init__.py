@@ -1,4 +1,4 @@
-"""What runs an encoder: TensorFlow, or LiteRT, which starts at once and can use 8-bit weights.
+"""What runs an encoder: TensorFlow; or LiteRT or ONNX Runtime, which start at once.
 
 An engine is a module that reads an encoder's description, and makes a function of one part of it:
 the "whole" of a plain one; or, with intermediates, the "prefix", or the "last" or "tuned" stage
@@ -21,14 +21,16 @@ from fc_tf.data.images.resize import resize
 from fc_tf.model import cluster
 from fc_tf.model.backbone_files import CONVERSION, StoredWeights
 from fc_tf.model.encoder import Encoder, Weights, split_prefix
+from fc_tf.model.engines.vit import transformer_part
 from fc_tf.model.head import Floats, unit
 from fc_tf.utils.cache import Cache
 from fc_tf.utils.errors import UserError
-from fc_tf.utils.hardware import has_usable_gpu
+from fc_tf.utils.hardware import has_usable_gpu, lacks_vnni
 from fc_tf.utils.isolation import load_tensorflow
 
-AUTO, FLOAT32, FLOAT16, LITERT, INT8 = ENGINES = "auto", "float32", "float16", "litert", "int8"
-ON_TENSORFLOW = FLOAT32, FLOAT16
+ENGINES = "auto", "float32", "float16", "litert", "int8", "int8_avx2"
+AUTO, FLOAT32, FLOAT16, LITERT, INT8, INT8_AVX2 = ENGINES
+ON_TENSORFLOW, ROUNDING = (FLOAT32, FLOAT16), (INT8, INT8_AVX2)
 
 _MIN_INT8_WIDTH = 768
 """8 bits move the features by 2 to 5%. Only a base transformer is slow enough to be worth that."""
@@ -41,8 +43,9 @@ _building = threading.RLock()
 
 
 def check(asked: str, encoders: Sequence[Encoder]) -> None:
-    if asked == INT8 and not all(encoder.transformer for encoder in encoders):
-        raise UserError("`engine=int8` is for DINOv2 and SigLIP; use `engine=litert` or float32")
+    if asked in ROUNDING and not all(encoder.transformer for encoder in encoders):
+        fix = "use `engine=litert` or float32"
+        raise UserError(f"`engine={asked}` is for DINOv2 and SigLIP; {fix}")
 
 
 def choose(asked: str, encoders: Sequence[Encoder], cache: Cache) -> str:
@@ -53,7 +56,7 @@ def choose(asked: str, encoders: Sequence[Encoder], cache: Cache) -> str:
 def conversions(
     encoders: Sequence[Encoder], asked: str, cache: Cache
 ) -> dict[str, Callable[[], bytes]]:
-    """The files that let a saved model start at once on any processor, and what makes each."""
+    """The files that let a model start at once on this kind of processor, and what makes each."""
     engine = _without_gpu(asked, encoders, cache)
     if engine in ON_TENSORFLOW:
         return {}
@@ -117,8 +120,11 @@ def _without_gpu(asked: str, encoders: Sequence[Encoder], cache: Cache) -> str:
         if asked == AUTO:
             return FLOAT32
         raise UserError("LiteRT cannot run this model; use `engine=float32`")
-    is_large = any(one.transformer and one.width >= _MIN_INT8_WIDTH for one in encoders)
-    return asked if asked != AUTO else INT8 if is_large else LITERT
+    if asked != AUTO:
+        return asked
+    if not any(one.transformer and one.width >= _MIN_INT8_WIDTH for one in encoders):
+        return LITERT
+    return INT8_AVX2 if lacks_vnni() and all(one.transformer for one in encoders) else INT8
 
 
 def _parts(encoder: Encoder) -> list[str]:
@@ -133,9 +139,13 @@ def _function(encoder: Encoder, part: str, engine: str, cache: Cache) -> Any:
     def start() -> Function | None:
         if engine in ON_TENSORFLOW:
             return in_keras(encoder, engine).function(part)
+        content = _conversion(encoder, part, engine, cache)
+        if engine == INT8_AVX2:
+            from fc_tf.model.engines.onnx_runtime import Session
+
+            return Session(content).features
         from fc_tf.model.engines.interpreter import Interpreter
 
-        content = _conversion(encoder, part, engine, cache)
         return Interpreter(content).features if content else None
 
     if engine in ON_TENSORFLOW:
@@ -149,13 +159,19 @@ def _function(encoder: Encoder, part: str, engine: str, cache: Cache) -> Any:
 
 
 def _conversion(encoder: Encoder, part: str, engine: str, cache: Cache) -> bytes:
-    """The LiteRT file: from the model's folder, or else from the cache, or else made now."""
+    """The engine's file: from the model's folder, or else from the cache, or else made now."""
 
     def convert() -> bytes:
-        from fc_tf.model.engines import litert
+        # The last stage stays in floats, as it is trained. It is a hundredth of the work.
+        int8 = engine in ROUNDING and part in ("whole", "prefix")
+        if engine == INT8_AVX2:
+            from fc_tf.model.engines.onnx_runtime import RuntimeGraph
+
+            return transformer_part(RuntimeGraph(int8), encoder, part)
+        from fc_tf.model.engines import litert, litert_graph
 
         if encoder.transformer:
-            return litert.transformer_part(encoder, part, int8=engine == INT8)
+            return transformer_part(litert_graph.LiteGraph(int8), encoder, part)
         return litert.by_tensorflow([in_keras(encoder)])
 
     weights, name = encoder.weights, _file_name(encoder, part, engine)
@@ -172,7 +188,8 @@ def _key(encoder: Encoder, part: str, engine: str) -> str:
 
 
 def _file_name(encoder: Encoder, part: str, engine: str) -> str:
-    return CONVERSION.format(hashlib.sha256(_key(encoder, part, engine).encode()).hexdigest()[:16])
+    digest = hashlib.sha256(_key(encoder, part, engine).encode()).hexdigest()[:16]
+    return CONVERSION.format(f"{digest}.{'onnx' if engine == INT8_AVX2 else 'tflite'}")
 
 
 def _once(weights: Weights, key: tuple[str, ...], build: Callable[[], Any]) -> Any:

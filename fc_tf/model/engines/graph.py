@@ -6,15 +6,19 @@ first is the batch: a GPU delegate takes it for that, whatever it holds.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import hadamard
 
 from fc_tf.model.head import Array
 
 AXES = 4
 Shape = tuple[int, ...]
+
+MIXED = 16
+_ROTATION = hadamard(MIXED).astype(np.float32) / math.sqrt(MIXED)
 
 
 class Node(NamedTuple):
@@ -32,6 +36,14 @@ def padded(shape: Sequence[int]) -> Shape:
 
 class Graph(ABC):
     """It works out the shapes, and a subclass writes each operation down."""
+
+    @abstractmethod
+    def input(self, shape: Sequence[int], dtype: str = "float32") -> Node:
+        """One example, as a batch of one, named `images`. Its values come out as floats."""
+
+    @abstractmethod
+    def finish(self, outputs: Mapping[str, Node]) -> bytes:
+        """The file."""
 
     def apply(self, name: str, *operands: Operand) -> Node:
         """An operation on each element, by LiteRT's name for it, with broadcasting."""
@@ -57,6 +69,23 @@ class Graph(ABC):
     def over_rms(self, x: Node, epsilon: Operand) -> Node:
         squares = self.apply("ADD", self.mean(self.apply("SQUARE", x), -1), epsilon)
         return self.apply("MUL", x, self.apply("RSQRT", squares))
+
+    def layer_norm(self, x: Node, scale: Array, offset: Array, epsilon: float) -> Node:
+        scaled = self.apply("MUL", self.over_rms(self.centred(x), epsilon), scale)
+        return self.apply("ADD", scaled, offset)
+
+    def attention(self, projections: Node, heads: int, query: Node | None = None) -> Node:
+        """From queries, keys and values side by side; or from the last two, and a `query`."""
+        width = query.shape[1] if query else projections.shape[1] // 3
+
+        def by_head(rows: Node) -> list[Node]:
+            x = self.transpose(self.reshape(rows, rows.shape[0], -1, width // heads), 1, 0, 2)
+            return [self.part(x, slice(at, at + heads)) for at in range(0, x.shape[0], heads)]
+
+        queries, keys, values = (by_head(query) if query else []) + by_head(projections)
+        queries = self.apply("MUL", queries, queries.shape[-1] ** -0.5)
+        shares = self.softmax(self.matmul(queries, keys, transpose_b=True))
+        return self.reshape(self.transpose(self.matmul(shares, values), 1, 0, 2), -1, width)
 
     def unit(self, x: Node) -> Node:
         return self.apply("MUL", self.over_rms(x, 1e-16), x.shape[-1] ** -0.5)
@@ -95,6 +124,14 @@ class Graph(ABC):
         shape = (*x.shape[:-1], len(kernel))
         bias = np.zeros(len(kernel)) if bias is None else bias
         return Node(self._dense(x, kernel, bias, exact, shape), shape)
+
+    def _rotated(self, x: Node, kernel: Array) -> tuple[Node, Array]:
+        """A row is rounded on a scale that its largest value sets, and in a transformer a few
+        channels dwarf the rest. Rotating rows and kernel alike spreads those over their
+        neighbours, and leaves the product as it is (Ashkboos et al. 2024, QuaRot).
+        """
+        rows = self.reshape(self.dense(self.reshape(x, -1, MIXED), _ROTATION, exact=True), *x.shape)
+        return rows, (kernel.reshape(-1, MIXED) @ _ROTATION).reshape(kernel.shape)
 
     def _reduced(self, name: str, x: Node, axis: int) -> Node:
         axis %= len(x.shape)

@@ -3,20 +3,17 @@
 import threading
 from typing import Any
 
-import joblib
 import numpy as np
 from ai_edge_litert import interpreter
 
 from fc_tf.model.head import Floats
+from fc_tf.utils.hardware import engine_threads
 from fc_tf.utils.isolation import without_banners
-
-_MAX_THREADS = 8
-"""One image has too few rows to share among more."""
 
 
 class Interpreter:
     def __init__(self, content: bytes) -> None:
-        threads = min(joblib.cpu_count(), _MAX_THREADS)
+        threads = engine_threads()
         with without_banners():
             loaded = interpreter.Interpreter(model_content=content, num_threads=threads)
             loaded.allocate_tensors()

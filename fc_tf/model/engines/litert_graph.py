@@ -1,10 +1,9 @@
 """Builds a LiteRT model of built-in operations with fixed shapes, without TensorFlow.
 
 TensorFlow's converter takes 7 GB and half a minute for a base transformer, and its 8 bits are
-too coarse: see `LiteGraph._dense`.
+too coarse: see `Graph._rotated`.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,14 +11,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools.flatbuffer_utils import convert_object_to_bytearray
 from flatbuffers.builder import BuilderSizeError
-from scipy.linalg import hadamard
 
-from fc_tf.model.engines.graph import Graph, Node, Operand, Shape, padded
+from fc_tf.model.engines.graph import MIXED, Graph, Node, Operand, Shape, padded
 from fc_tf.model.head import Array
 from fc_tf.utils.errors import UserError
 
-_MIXED = 16
-_ROTATION = hadamard(_MIXED).astype(np.float32) / math.sqrt(_MIXED)
 _KEEPING_AXES_VERSION, _PER_CHANNEL_VERSION = 5, 12
 
 
@@ -34,7 +30,6 @@ class LiteGraph(Graph):
         self._codes: dict[tuple[str, int], int] = {}
 
     def input(self, shape: Sequence[int], dtype: str = "float32") -> Node:
-        """One example, as a batch of one. Its values come out as floats."""
         node = Node(self._tensor((1, *shape), dtype), (1, *shape))
         self._body.inputs = [node.tensor]
         return self._with_all_axes(node) if dtype == "float32" else self.apply("CAST", node)
@@ -44,7 +39,7 @@ class LiteGraph(Graph):
         return self._with_all_axes(Node(tensor, tuple(map(int, self._body.tensors[tensor].shape))))
 
     def finish(self, outputs: Mapping[str, Node]) -> bytes:
-        """The file. Its tensors have the signature's names, for runtimes that know none."""
+        """Its tensors have the signature's names, for runtimes that know none."""
         self._body.outputs = [self._reshape(node, node.shape) for node in outputs.values()]
         ends = self._named(["images"], self._body.inputs), self._named(outputs, self._body.outputs)
         self.model.signatureDefs = [schema.SignatureDefT(*ends, signatureKey="serving_default")]
@@ -90,15 +85,10 @@ class LiteGraph(Graph):
         return self._op("BATCH_MATMUL", inputs, padded(shape), options)
 
     def _dense(self, x: Node, kernel: Array, bias: Array, exact: bool, shape: Shape) -> int:
-        """A row is rounded on a scale that its largest value sets, and in a transformer a few
-        channels dwarf the rest. Rotating rows and kernel alike spreads those over their
-        neighbours, and leaves the product as it is (Ashkboos et al. 2024, QuaRot).
-        """
-        is_rounded = self.int8 and not exact and not x.shape[-1] % _MIXED and self._gains(x)
+        is_rounded = self.int8 and not exact and not x.shape[-1] % MIXED and self._gains(x)
         if is_rounded:
-            rotated = self.dense(self.reshape(x, -1, _MIXED), _ROTATION, exact=True)
-            x = self.reshape(rotated, *x.shape)
-            weights = self._rounded((kernel.reshape(-1, _MIXED) @ _ROTATION).reshape(kernel.shape))
+            x, kernel = self._rotated(x, kernel)
+            weights = self._rounded(kernel)
         else:
             weights = self._constant(np.asarray(kernel, np.float32))
         inputs = [x.tensor, weights, self._operand(bias)]

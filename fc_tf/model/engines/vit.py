@@ -1,4 +1,4 @@
-"""The transformer of `backbones.vit` as LiteRT operations, for one image.
+"""The transformer of `backbones.vit` in `Graph`'s operations, for one image.
 
 Tokens are the rows of a matrix, and no node has over three axes, which GPUs require.
 Tests hold the two to the same outputs.
@@ -11,6 +11,31 @@ import numpy as np
 from fc_tf.model.encoder import Encoder, Weights, central, middle_block
 from fc_tf.model.engines.graph import Graph, Node
 from fc_tf.model.head import Array
+
+
+def transformer_part(graph: Graph, encoder: Encoder, part: str) -> bytes:
+    """The file that an engine runs."""
+    if part in ("last", "tuned"):
+        vit = Vit(graph, encoder, (part == "tuned" and encoder.tuned) or encoder.weights)
+        tokens = graph.reshape(graph.input(vit.token_shape), *vit.token_shape)
+        return graph.finish({"features": vit.last_stage(tokens)})
+    pixels = graph.input((encoder.image_size, encoder.image_size, 3), "uint8")
+    if part == "whole":
+        return graph.finish({"features": transformer_features(graph, encoder, pixels)})
+    prefix = graph.concatenate(Vit(graph, encoder, encoder.weights).prefix(pixels), 0)
+    return graph.finish({"features": graph.reshape(prefix, 1, *prefix.shape)})
+
+
+def transformer_features(graph: Graph, encoder: Encoder, pixels: Node) -> Node:
+    """All of its blocks, side by side."""
+    vit = Vit(graph, encoder, encoder.weights)
+    if not encoder.intermediates:
+        return vit.last_stage(vit.depths(pixels)[-1])
+    pooled, tokens = vit.prefix(pixels)
+    blocks = [graph.unit(vit.last_stage(tokens)), graph.reshape(graph.unit(pooled), 1, -1)]
+    if encoder.tuned:
+        blocks.append(graph.unit(Vit(graph, encoder, encoder.tuned).last_stage(tokens)))
+    return graph.concatenate(blocks, 1)
 
 
 class Vit:
@@ -73,16 +98,14 @@ class Vit:
         return g.apply("ADD", x, self._vector("embeddings.position_embeddings").reshape(x.shape))
 
     def _block(self, x: Node, index: int, first_only: bool = False) -> Node:
-        g, name = self.graph, f"encoder.layer.{index}"
+        g, heads, name = self.graph, self.shape.heads, f"encoder.layer.{index}"
         attention, normed = f"{name}.attention.attention", self._norm(x, f"{name}.norm1")
         if first_only:
             x = g.part(x, slice(1))
-            (query,) = self._heads(self._dense(g.part(normed, slice(1)), f"{attention}.query"))
-            key, value = self._heads(self._dense(normed, f"{attention}.key_value"))
+            query = self._dense(g.part(normed, slice(1)), f"{attention}.query")
+            mixed = g.attention(self._dense(normed, f"{attention}.key_value"), heads, query)
         else:
-            query, key, value = self._heads(self._dense(normed, f"{attention}.query_key_value"))
-        scores = g.matmul(g.apply("MUL", query, query.shape[-1] ** -0.5), key, transpose_b=True)
-        mixed = g.reshape(g.transpose(g.matmul(g.softmax(scores), value), 1, 0, 2), *x.shape)
+            mixed = g.attention(self._dense(normed, f"{attention}.query_key_value"), heads)
         attended = self._dense(mixed, f"{name}.attention.output.dense", f"{name}.layer_scale1")
         x = g.apply("ADD", x, attended)
         return g.apply("ADD", x, self._mlp(self._norm(x, f"{name}.norm2"), name))
@@ -117,16 +140,8 @@ class Vit:
         return self.graph.dense(x, kernel, bias)
 
     def _norm(self, x: Node, name: str) -> Node:
-        g = self.graph
-        scaled = g.apply("MUL", g.over_rms(g.centred(x), self.shape.epsilon), self._vector(name))
-        return g.apply("ADD", scaled, self._vector(f"{name}.bias"))
-
-    def _heads(self, projections: Node) -> list[Node]:
-        """k projections side by side, to k of [heads, tokens, -1]."""
-        g, heads = self.graph, self.shape.heads
-        x = g.reshape(projections, projections.shape[0], -1, self.shape.width // heads)
-        x = g.transpose(x, 1, 0, 2)
-        return [g.part(x, slice(start, start + heads)) for start in range(0, x.shape[0], heads)]
+        scale, offset = self._vector(name), self._vector(f"{name}.bias")
+        return self.graph.layer_norm(x, scale, offset, self.shape.epsilon)
 
     def _patches(self, tokens: Node) -> Node:
         g = self.graph
