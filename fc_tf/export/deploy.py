@@ -66,7 +66,7 @@ class Deployment:
     def write(self, model: Model, images: Sequence[ImageInput] = ()) -> list[Path]:
         """Returns what it wrote: a folder, or a file and its class names, one a line.
 
-        It must give `predict`'s labels for any `images`, beside the patterns that it is tried on.
+        It must give the model's labels for any `images`, beside the patterns that it is tried on.
         """
         self._check_size(model)
         with self.output.writing() as scratch:
@@ -102,22 +102,27 @@ class Deployment:
         if error > (_INT8_TOLERANCE if self.options.get("int8") else _TOLERANCE) or np.isnan(error):
             raise self._failure(f"its features are {error:.1%} from the model's")
         # From its own features, since a sharp head would magnify what rounding did to them.
-        head = model.head
-        if head and (count := _other_labels(served, head.probabilities(served["features"]))):
-            raise self._failure(f"it labels {count} of {len(pixels)} test patterns otherwise")
+        if model.head:
+            expected = model.head.probabilities(served["features"])
+            if count := _other_labels(served["probabilities"], expected).sum():
+                raise self._failure(f"it labels {count} of {len(pixels)} test patterns otherwise")
 
     def _check_on_images(self, model: Model, path: Path, images: Sequence[ImageInput]) -> None:
         outcomes = model.preprocess.prepare(images)
         pixels = np.array([one.pixels for one in outcomes if isinstance(one, Prepared)])
         if not len(pixels):
             raise UserError("none of the files in `images` could be read as an image")
-        predicted = model.require_head().probabilities(model.features(pixels, keep=False))
-        count = _other_labels(self._answer(model, path, pixels), predicted)
-        difference = f"it labels {count} of {len(pixels)} images otherwise than predict"
-        if count > (_MAX_INT8_SHARE * len(pixels) if self.options.get("int8") else 0):
+        head, served = model.require_head(), self._answer(model, path, pixels)["probabilities"]
+        differs = _other_labels(served, head.probabilities(model.features(pixels, keep=False)))
+        if not differs.any():
+            return
+        # Where predict's engine rounds, it may be the one that is off.
+        exact = model.on_engine(FLOAT32).features(pixels[differs], keep=False)
+        wrong = _other_labels(served[differs], head.probabilities(exact))
+        difference = f"it labels {differs.sum()} of {len(pixels)} images otherwise than predict"
+        if wrong.sum() > (_MAX_INT8_SHARE * len(pixels) if self.options.get("int8") else 0):
             raise self._failure(difference)
-        if count:
-            log.warning("in 8 bits, %s", difference)
+        log.warning("%s, as one of the two computes in fewer bits", difference)
 
     def _answer(self, model: Model, path: Path, pixels: Pixels) -> dict[str, Array]:
         inputs: Array = pixels
@@ -142,6 +147,7 @@ def _patterns(size: int) -> Pixels:
     return np.clip(128 + np.sum(layers, axis=1), 0, 255).astype(np.uint8)
 
 
-def _other_labels(served: dict[str, Array], expected: Array) -> int:
-    of_served = np.take_along_axis(expected, served["probabilities"].argmax(axis=1)[:, None], 1)
-    return int(np.sum(expected.max(axis=1) - of_served[:, 0] > _TIE))
+def _other_labels(served: Array, expected: Array) -> Array:
+    """Which rows of probabilities give another label."""
+    of_served = np.take_along_axis(expected, served.argmax(axis=1)[:, None], 1)
+    return expected.max(axis=1) - of_served[:, 0] > _TIE

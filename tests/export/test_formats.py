@@ -21,6 +21,7 @@ from fc_tf.data.images.resize import resize
 from fc_tf.export import litert
 from fc_tf.export.deploy import Deployment
 from fc_tf.export.serving import WARM_UP
+from fc_tf.model.head import LinearHead
 
 RELEASE = Path(__file__).parents[1] / "release" / "b6d6c11"
 PHOTO = scene(5, 50, 41)
@@ -103,6 +104,16 @@ def test_an_export_that_labels_the_users_images_otherwise_is_not_kept(tiny, monk
     Image.fromarray(PHOTO).save("photo.png")
     assert export(tiny("transformer")[1], "--format=litert", "--images=photo.png") == 1
     assert "1 of 1 images otherwise" in capsys.readouterr().err
+
+
+def test_an_exact_export_is_kept_where_predicts_rounding_changes_a_label(tiny, caplog):
+    model = tiny("transformer")[0].on_engine("int8")
+    exact, rounded = (one.embed([PHOTO])[0] for one in (model.on_engine("float32"), model))
+    # A head that tells the photo's two sets of features apart.
+    kernel = np.outer((exact - rounded) / np.sum((exact - rounded) ** 2), [4, -4, 0])
+    model = replace(model, head=LinearHead((exact + rounded) / 2, kernel, np.zeros(3)))
+    Deployment("onnx", "m.onnx").write(model, [PHOTO])
+    assert Path("m.onnx").exists() and "1 of 1 images otherwise than predict" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["finished", "classifier"])
