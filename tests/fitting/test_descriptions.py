@@ -10,6 +10,7 @@ from fc_tf.fitting.descriptions import read_descriptions
         'name,description\nA-1,"a bolt, bent"\nA-2,\n',
         "\ufeffOur parts\r\n\r\nDescription;Price;NAME\r\na bolt, bent;3; A-1\r\n;;\r\n;4;A-2\r\n",
         "name\tdescription\nA-1\ta bolt, bent\nA-2\n",
+        '```csv\nname,description\nA-1,"a bolt, bent"\nA-2,\n```\n',
     ],
 )
 def test_a_sheet_reads_alike_however_it_was_saved(text, tmp_path):

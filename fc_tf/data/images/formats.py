@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import io
 import itertools
+import zlib
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ MAX_PIXELS = 80_000_000
 MAX_JPEG_PIXELS = 250_000_000
 """Higher, as a JPEG can be decoded at a fraction of its size."""
 MAX_SIDE = 30_000
+MAX_INFLATED_BYTES = 500 * 10**6
 
 # Some of these cannot be decoded. They are listed so that they are named, not passed over.
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
@@ -28,6 +31,8 @@ _PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEAD = 132
+_DEFLATED_CHUNK = 2**14
+"""It inflates to 17 MB at most."""
 _USUAL_NO_DATA = (-9999, -32768, float(np.finfo(np.float32).min))
 """What maps hold in their gaps, also when the tag that says so is lost."""
 
@@ -215,10 +220,27 @@ def _is_opacity(samples: Samples, top: int) -> bool:
     return bool(np.mean((last == 0) | (last == top)) > 0.5 or np.ptp(last) == 0)
 
 
+class _BoundedDicom(io.BytesIO):
+    """pydicom reads to the end only to inflate a deflated file, which it does without a limit."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        content = super().read(size)
+        if size == -1:
+            inflater, total = zlib.decompressobj(-zlib.MAX_WBITS), 0
+            for start in range(0, len(content), _DEFLATED_CHUNK):
+                total += len(inflater.decompress(content[start : start + _DEFLATED_CHUNK]))
+                if total > MAX_INFLATED_BYTES:
+                    limit = f"over the limit of {MAX_INFLATED_BYTES // 10**6} MB once inflated"
+                    raise Refused(f"{limit}; save it uncompressed")
+                if inflater.eof:
+                    break
+        return content
+
+
 def _dicom(stream: IO[bytes], index: int, obey_tags: bool) -> Frame:
     """In the scanner's units; or from 0 to 1, if the file says how to show them."""
     pydicom = _extra("pydicom", "a DICOM file", "dicom")
-    record = pydicom.dcmread(stream)
+    record = pydicom.dcmread(_BoundedDicom(stream.read()))
     if "Rows" not in record:
         raise Refused("a DICOM file that holds no image")
     check_size(record.Columns, record.Rows)

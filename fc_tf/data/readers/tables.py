@@ -82,7 +82,9 @@ def read_columns(file: Path, names: Sequence[str]) -> list[list[str]]:
         table = _delimited(file, exact, *found, is_image=lambda cell: False)
         keys = list(map(name_key, table.columns))
         if all(keys.count(name) == 1 for name in names):
-            return [[row.cells[keys.index(name)] for name in names] for row in table.records]
+            # Text copied from a chat or a wiki may end with Markdown's fence.
+            rows = [row.cells for row in table.records if row.cells[0].strip() != "```"]
+            return [[cells[keys.index(name)] for name in names] for cells in rows]
     raise UserError(f"{file} needs a header row with the columns {','.join(names)}, once each")
 
 

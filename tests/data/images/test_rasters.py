@@ -11,7 +11,7 @@ from PIL import Image
 from pydicom.data import get_testdata_file
 
 from fc_tf import migrations
-from fc_tf.data.images import decode
+from fc_tf.data.images import decode, formats
 from fc_tf.data.images.decoder import UnreadableImage
 from fc_tf.data.images.preprocess import Preprocess, doubt_warnings
 from fc_tf.utils.errors import UserError
@@ -64,6 +64,17 @@ def test_a_border_without_data_sets_no_scale_and_no_window(kind):
     for pixels in (decode(GAPS[kind]), fitted.read(GAPS[kind]).pixels):
         assert_grey(pixels[6:-6, 6:-6])
         assert not pixels[:6].any()
+
+
+def test_a_deflated_scan_is_read_unless_it_inflates_past_the_limit(monkeypatch):
+    record = pydicom.dcmread(io.BytesIO(dicom(np.uint16(4 * GREYS))))
+    record.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+    record.EncapsulatedDocument = bytes(3 * 10**6)
+    record.save_as(file := io.BytesIO())
+    assert_grey(decode(file.getvalue()))
+    monkeypatch.setattr(formats, "MAX_INFLATED_BYTES", 2 * 10**6)
+    with pytest.raises(UnreadableImage, match="over the limit of 2 MB"):
+        decode(file.getvalue())
 
 
 def test_a_scans_own_window_or_table_says_what_is_shown():
