@@ -118,11 +118,11 @@ class Deployment:
             return
         # Where predict's engine rounds, it may be the one that is off.
         exact = model.on_engine(FLOAT32).features(pixels[differs], keep=False)
-        wrong = _other_labels(served[differs], head.probabilities(exact))
-        difference = f"it labels {differs.sum()} of {len(pixels)} images otherwise than predict"
-        if wrong.sum() > (_MAX_INT8_SHARE * len(pixels) if self.options.get("int8") else 0):
-            raise self._failure(difference)
-        log.warning("%s, as one of the two computes in fewer bits", difference)
+        wrong = _other_labels(served[differs], head.probabilities(exact)).sum()
+        if wrong > (_MAX_INT8_SHARE * len(pixels) if self.options.get("int8") else 0):
+            raise self._failure(f"it labels {wrong} of {len(pixels)} images otherwise")
+        difference = f"{differs.sum()} of {len(pixels)} images otherwise than predict"
+        log.warning("it labels %s, as one of the two computes in fewer bits", difference)
 
     def _answer(self, model: Model, path: Path, pixels: Pixels) -> dict[str, Array]:
         inputs: Array = pixels
@@ -131,7 +131,7 @@ class Deployment:
         return dict(self.writer.answer(path, inputs))
 
     def _failure(self, cause: str) -> RunFailed:
-        fix = "leave out `int8`" if self.options.get("int8") else "use `engine=float32` throughout"
+        fix = "leave out `int8`" if self.options.get("int8") else "try another `format`"
         return RunFailed(f"the export was not kept, as {cause}; {fix}")
 
 

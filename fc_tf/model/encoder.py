@@ -7,7 +7,7 @@ tell a user's classes apart, are plainer in the patches of earlier blocks. Impor
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -112,20 +112,15 @@ class Encoder:
         architecture = {**asdict(self.architecture), "config": ""}  # The digest covers that.
         return json.dumps([architecture, self.image_size, self.intermediates, self.weights.digest])
 
-    def thinned(self, rows: Sequence[int]) -> "Encoder":
+    def thinned(self, rows: tuple[int, ...]) -> "Encoder":
         """A transformer for smaller images, with these rows of its position embeddings.
 
         Columns are evenly spaced. Interpolation would blur the few embeddings that stand out, and
         move the features more.
         """
         assert self.transformer
-        shape, whole = self.transformer, self.weights
-
-        def read() -> Tensors:
-            return vit_tensors.with_rows(whole.read(), shape, rows)
-
-        weights = Weights(f"{whole.digest}/{'-'.join(map(str, rows))}", read)
-        return replace(self, image_size=len(rows) * shape.patch, weights=weights)
+        weights = _thinned(self.weights, self.transformer, rows)
+        return replace(self, image_size=len(rows) * self.transformer.patch, weights=weights)
 
     def to_json(self) -> dict[str, Any]:
         digests = {"weights": self.weights.digest, "tuned": self.tuned and self.tuned.digest}
@@ -178,6 +173,13 @@ def _pretrained(settings: BackboneSettings, revision: str) -> Encoder:
         return tensors
 
     return _described(settings, settings.architecture, settings.entry.width, Weights(digest, read))
+
+
+@functools.lru_cache(2)
+def _thinned(whole: Weights, shape: VitShape, rows: tuple[int, ...]) -> Weights:
+    """The same object each time, since engines keep what they built by that."""
+    digest = f"{whole.digest}/{'-'.join(map(str, rows))}"
+    return Weights(digest, lambda: vit_tensors.with_rows(whole.read(), shape, rows))
 
 
 def _described(

@@ -15,6 +15,7 @@ from fc_tf.model.model import Model
 from fc_tf.serve.metrics import Metrics
 from fc_tf.utils.cache import NO_CACHE
 from fc_tf.utils.errors import RunFailed
+from fc_tf.utils.hardware import engine_threads
 from fc_tf.utils.isolation import isolated_state, thread_pool
 
 MAX_BATCH = 16
@@ -26,12 +27,13 @@ Prediction = dict[str, Any]
 
 
 class Predictor:
-    """Making one builds the network and runs it once, so that no request waits for that."""
+    """Making one builds the network and runs it, so that no request waits for that."""
 
     def __init__(self, model: Model, metrics: Metrics) -> None:
         self._model, self._metrics = model, metrics
         size = model.preprocess.size
-        self._predict(np.zeros((1, size, size, 3), np.uint8))
+        for count in {1, engine_threads()}:  # An engine may run a batch in another way.
+            self._predict(np.zeros((count, size, size, 3), np.uint8))
         # The cache is not even read, or an answer's speed would tell which images it has met.
         self._model = replace(model, cache=NO_CACHE, engine=model.chosen_engine)
         self._decoders = thread_pool(min(joblib.cpu_count() + 1, MAX_DECODERS))

@@ -27,7 +27,7 @@ _MODEL_FILES = (
     *("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
     *("assets.extra/fc_tf*", "report.html", "report.json", TO_LABEL, TO_CHECK),
 )
-_OUTPUT_SUFFIXES = (".csv", ".html", ".keras", ".npz", ".tflite")
+_OUTPUT_SUFFIXES = (".csv", ".html", ".keras", ".npz", ".onnx", ".tflite")
 _LITTER = ".DS_Store"
 
 

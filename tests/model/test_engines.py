@@ -15,10 +15,11 @@ from fc_tf.cli import execute
 from fc_tf.data.images.resize import resize
 from fc_tf.model import engines
 from fc_tf.model.encoder import Encoder, Weights
-from fc_tf.model.engines import litert, onnx_runtime
+from fc_tf.model.engines import litert
 from fc_tf.model.engines.interpreter import Interpreter
 from fc_tf.model.engines.litert_graph import LiteGraph
-from fc_tf.model.engines.onnx_runtime import RuntimeGraph, Session
+from fc_tf.model.engines.runtime_graph import RuntimeGraph
+from fc_tf.model.engines.session import Session
 from fc_tf.model.engines.vit import transformer_part
 from fc_tf.utils import hardware
 from fc_tf.utils.cache import NO_CACHE, Cache
@@ -113,7 +114,7 @@ def test_the_avx2_engine_neither_overflows_nor_lets_one_row_blur_another():
 
 
 def test_the_avx2_engine_gives_an_image_the_same_features_in_any_batch(tiny, scenes, monkeypatch):
-    monkeypatch.setattr(onnx_runtime, "engine_threads", lambda: 2)
+    monkeypatch.setattr("fc_tf.model.engines.session.engine_threads", lambda: 2)
     model = tiny("blend")[0].on_engine("int8_avx2")
     alone = np.concatenate([model.embed([one]) for one in scenes])
     np.testing.assert_array_equal(alone, model.embed(scenes))
@@ -161,16 +162,19 @@ def test_a_transformer_predicts_and_is_saved_without_tensorflow_or_a_cache(tiny,
 
 
 @pytest.mark.parametrize("engine", ["litert", "int8_avx2"])
-def test_a_worker_forked_after_predicting_gives_the_same_answers(engine, tiny, tmp_path):
+def test_a_worker_forked_after_predicting_answers_alike(
+    engine, tiny, tmp_path, monkeypatch
+):
     script = """
 import os, sys, numpy as np, fc_tf
 model = fc_tf.load(sys.argv[1], engine=sys.argv[3], cache_dir=sys.argv[2])
-images = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+images = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
 expected = model.predict_proba(images)
 if os.fork() == 0:
     sys.exit(not np.array_equal(model.predict_proba(images), expected))
 sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")  # So that the parent has threads to lose.
     done = python(script, tiny("blend")[1], tmp_path, engine)
     assert done.returncode == 0, done.stderr
 
@@ -217,10 +221,11 @@ def test_a_thinned_transformer_keeps_whole_position_embeddings(tiny, scenes):
     (whole,) = tiny("transformer")[0].encoders
     shape, name = whole.transformer, "embeddings.position_embeddings.weight"
     side, own = whole.image_size // shape.patch, shape.class_tokens
-    thin = whole.thinned([1, 2])
+    thin = whole.thinned((1, 2))
     before, after = (one.weights.read()[name].reshape(-1, shape.width) for one in (whole, thin))
     kept = [own + row * side + column for row in (1, 2) for column in (0, side - 1)]
     np.testing.assert_array_equal(after, before[[*range(own), *kept]])
-    assert thin.image_size == 2 * shape.patch and thin.key != whole.thinned([0, 2]).key
+    assert thin.image_size == 2 * shape.patch and thin.key != whole.thinned((0, 2)).key
+    assert thin.weights is whole.thinned((1, 2)).weights
     model = tiny_models.with_head(thin)
     assert error(*(model.on_engine(one).embed(scenes) for one in ("litert", "float32"))) < 1e-4

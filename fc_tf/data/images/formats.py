@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import io
 import itertools
 import zlib
 from typing import IO, Any, NamedTuple
@@ -220,11 +219,14 @@ def _is_opacity(samples: Samples, top: int) -> bool:
     return bool(np.mean((last == 0) | (last == top)) > 0.5 or np.ptp(last) == 0)
 
 
-class _BoundedDicom(io.BytesIO):
+class _BoundedDicom:
     """pydicom reads to the end only to inflate a deflated file, which it does without a limit."""
 
-    def read(self, size: int | None = -1) -> bytes:
-        content = super().read(size)
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._read, self.seek, self.tell = stream.read, stream.seek, stream.tell
+
+    def read(self, size: int = -1) -> bytes:
+        content = self._read(size)
         if size == -1:
             inflater, total = zlib.decompressobj(-zlib.MAX_WBITS), 0
             for start in range(0, len(content), _DEFLATED_CHUNK):
@@ -240,7 +242,7 @@ class _BoundedDicom(io.BytesIO):
 def _dicom(stream: IO[bytes], index: int, obey_tags: bool) -> Frame:
     """In the scanner's units; or from 0 to 1, if the file says how to show them."""
     pydicom = _extra("pydicom", "a DICOM file", "dicom")
-    record = pydicom.dcmread(_BoundedDicom(stream.read()))
+    record = pydicom.dcmread(_BoundedDicom(stream))
     if "Rows" not in record:
         raise Refused("a DICOM file that holds no image")
     check_size(record.Columns, record.Rows)

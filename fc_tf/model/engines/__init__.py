@@ -141,7 +141,7 @@ def _function(encoder: Encoder, part: str, engine: str, cache: Cache) -> Any:
             return in_keras(encoder, engine).function(part)
         content = _conversion(encoder, part, engine, cache)
         if engine == INT8_AVX2:
-            from fc_tf.model.engines.onnx_runtime import Session
+            from fc_tf.model.engines.session import Session
 
             return Session(content).features
         from fc_tf.model.engines.interpreter import Interpreter
@@ -165,7 +165,7 @@ def _conversion(encoder: Encoder, part: str, engine: str, cache: Cache) -> bytes
         # The last stage stays in floats, as it is trained. It is a hundredth of the work.
         int8 = engine in ROUNDING and part in ("whole", "prefix")
         if engine == INT8_AVX2:
-            from fc_tf.model.engines.onnx_runtime import RuntimeGraph
+            from fc_tf.model.engines.runtime_graph import RuntimeGraph
 
             return transformer_part(RuntimeGraph(int8), encoder, part)
         from fc_tf.model.engines import litert, litert_graph

@@ -4,13 +4,13 @@ Shapes are those of one example, of up to three axes. In the file every tensor h
 first is the batch: a GPU delegate takes it for that, whatever it holds.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import hadamard
 
 from fc_tf.model.head import Array
 
@@ -18,7 +18,8 @@ AXES = 4
 Shape = tuple[int, ...]
 
 MIXED = 16
-_ROTATION = hadamard(MIXED).astype(np.float32) / math.sqrt(MIXED)
+_ROTATION = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 4) / 4
+"""Hadamard's matrix of that size."""
 
 
 class Node(NamedTuple):

@@ -65,6 +65,12 @@ def press(page, key):
     return name
 
 
+def wait_for_pictures(page):
+    """The page takes no key until those of the grid are shown."""
+    script = "pictures => Promise.all(pictures.map(picture => picture.decode()))"
+    page.locator("#groups img").evaluate_all(script)
+
+
 def test_one_key_accepts_corrects_skips_or_undoes(orchard, listen, visit):
     page, wanted = visit(listen(orchard.app())), {}
     for key, rank in (("Enter", 0), ("3", 2), ("ArrowRight", 3)):
@@ -95,7 +101,8 @@ def test_one_key_accepts_corrects_skips_or_undoes(orchard, listen, visit):
 def test_the_grid_accepts_a_screen_but_what_is_crossed_out(orchard, listen, visit):
     page = visit(listen(orchard.app()))
     page.get_by_role("link", name="Sure answers").click()
-    page.wait_for_selector("#accept:enabled")
+    expect(page.locator("#groups .tile").first).to_be_visible()
+    wait_for_pictures(page)
     shown = {
         picture.get_attribute("alt"): group.locator("h3").text_content()
         for group in page.locator("#groups section").all()

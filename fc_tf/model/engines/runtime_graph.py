@@ -1,48 +1,17 @@
-"""Our transformers in ONNX Runtime, in 8 bits, for x86 processors that lack VNNI.
+"""Our transformers for ONNX Runtime, in 8 bits, for x86 processors that lack VNNI.
 
-There its kernel multiplies two bytes at once, which LiteRT's does not. The graph uses ONNX
+There its kernel multiplies pairs of bytes at once, which LiteRT's does not. The graph uses ONNX
 Runtime's own operations, so it is no export.
 """
 
-import functools
-from typing import Any
-
-import joblib
 import numpy as np
-import onnxruntime
 from onnx import helper
 
 from fc_tf.model.engines.graph import MIXED, Node, Shape
 from fc_tf.model.engines.onnx_graph import OnnxGraph
-from fc_tf.model.head import Array, Floats
-from fc_tf.utils.hardware import engine_threads
-from fc_tf.utils.isolation import thread_pool
+from fc_tf.model.head import Array
 
 _OWN = "com.microsoft"
-
-
-class Session:
-    def __init__(self, content: bytes) -> None:
-        self._on_threads = functools.cache(functools.partial(_start, content))
-
-    def features(self, inputs: Any) -> Floats:
-        """Each image runs alone, so that its rounding depends on no other.
-
-        A core for each image is fastest. With too few for that, the cores share one at a time.
-        """
-        threads = engine_threads()
-        at_once, threads = (1, threads) if len(inputs) < threads else (joblib.cpu_count(), 1)
-        session = self._on_threads(threads)
-        with thread_pool(at_once) as pool:
-            rows = pool.map(lambda one: session.run(None, {"images": one[None]})[0], inputs)
-            return np.concatenate(list(rows))
-
-
-def _start(content: bytes, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Between calls.
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
 class RuntimeGraph(OnnxGraph):
@@ -52,7 +21,7 @@ class RuntimeGraph(OnnxGraph):
         self.model.opset_import.append(helper.make_opsetid(_OWN, 1))
 
     def layer_norm(self, x: Node, scale: Array, offset: Array, epsilon: float) -> Node:
-        inputs = map(self._operand, (x, scale, offset))
+        inputs = x.tensor, self._operand(scale), self._operand(offset)
         return Node(self._op("LayerNormalization", *inputs, epsilon=epsilon), x.shape)
 
     def attention(self, projections: Node, heads: int, query: Node | None = None) -> Node:
