@@ -114,6 +114,8 @@ def test_the_grid_accepts_a_screen_but_what_is_crossed_out(orchard, listen, visi
     page.keyboard.press("Enter")
     expect(page.locator("#count")).to_have_text(str(len(shown)))
     assert labels_in(orchard.sheet) == shown and len(shown) > 3
+    expect(page.locator("#groups").get_by_alt_text(crossed, exact=True)).to_have_count(0)
+    wait_for_pictures(page)
 
     page.get_by_role("link", name="Label", exact=True).click()
     expect(page.locator("#reason")).to_have_text("Set aside")
