@@ -34,6 +34,12 @@ def ctrl_c():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def seeded_random(request):
+    """Keras seeds a layer's weights from `random`, and the review page draws its checks from it."""
+    random.seed(request.node.nodeid)
+
+
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
     """Returns the path of a real data file by name; an archive comes unpacked."""
@@ -55,18 +61,23 @@ def real_data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def paint():
-    """Fills a folder with noisy images of one colour, no two of them alike."""
-    rng = np.random.default_rng(0)
+def painter():
+    """Makes a `paint` whose noise depends on a name, and not on the tests that came before."""
 
-    def fill(folder, colour, count):
+    def fill(rng, folder, colour, count):
         folder.mkdir(parents=True, exist_ok=True)
         plain = np.asarray(Image.new("RGB", (30, 20), colour))
         for index in range(count):
             noisy = np.clip(plain + rng.normal(0, 12, plain.shape), 0, 255)
             Image.fromarray(noisy.astype(np.uint8)).save(folder / f"{index}.png")
 
-    return fill
+    return lambda name: functools.partial(fill, np.random.default_rng(list(name.encode())))
+
+
+@pytest.fixture
+def paint(painter, request):
+    """Fills a folder with noisy images of one colour, no two of them alike."""
+    return painter(request.node.nodeid)
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import fc_tf
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory, paint):
+def workspace(tmp_path_factory, painter):
     """What the examples take for granted."""
-    root = tmp_path_factory.mktemp("examples")
+    root, paint = tmp_path_factory.mktemp("examples"), painter("examples")
     for domain in ("shop", "street", "studio"):
         for colour in ("blue", "green", "red"):
             paint(root / "photos" / domain / colour, colour, 4)

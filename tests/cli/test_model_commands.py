@@ -20,9 +20,9 @@ COLOURS = ("blue", "green", "red")
 
 
 @pytest.fixture(scope="module")
-def prepared(tmp_path_factory, paint):
+def prepared(tmp_path_factory, painter):
     """Two domains, a run on them that has no classifier, and a classifier fitted on top of it."""
-    root = tmp_path_factory.mktemp("prepared")
+    root, paint = tmp_path_factory.mktemp("prepared"), painter("prepared")
     for colour in COLOURS:
         paint(root / "data" / "home" / colour, colour, 4)
         paint(root / "data" / "away" / colour.upper(), colour, 6)

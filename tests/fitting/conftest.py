@@ -7,8 +7,8 @@ COLOURS = ("blue", "green", "red")
 
 
 @pytest.fixture(scope="session")
-def photos(tmp_path_factory, paint):
-    root = tmp_path_factory.mktemp("photos")
+def photos(tmp_path_factory, painter):
+    root, paint = tmp_path_factory.mktemp("photos"), painter("photos")
     for domain in ("shop", "street", "studio"):
         for colour in COLOURS:
             paint(root / domain / colour, colour, 4)

@@ -7,13 +7,12 @@ from sklearn.utils.class_weight import compute_sample_weight
 from fc_tf.model.head import LinearHead, side_by_side
 from fc_tf.model.head_fitting import HeadSettings, fit_head, temperature
 
-RNG = np.random.default_rng(0)
-
 
 @pytest.mark.parametrize("count", [12, 200])
 def test_ridge_is_scikit_learns_on_standardised_features(count):
-    labels = np.r_[0, 1, 2, RNG.choice(3, count - 3, p=[0.7, 0.2, 0.1])]
-    features = 5 + RNG.normal(size=(count, 20))
+    rng = np.random.default_rng(0)
+    labels = np.r_[0, 1, 2, rng.choice(3, count - 3, p=[0.7, 0.2, 0.1])]
+    features = 5 + rng.normal(size=(count, 20))
     scaled = features / np.sqrt(features.var(axis=0).sum())
     ridge = Ridge(alpha=2).fit(scaled, np.eye(3)[labels], compute_sample_weight("balanced", labels))
     head = fit_head(features, labels, 3, HeadSettings("ridge", penalty=2))
@@ -21,14 +20,16 @@ def test_ridge_is_scikit_learns_on_standardised_features(count):
 
 
 def test_the_temperature_undoes_a_known_factor():
-    logits = RNG.normal(size=(5000, 4))
-    labels = RNG.multinomial(1, softmax(logits, axis=1)).argmax(axis=1)
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(5000, 4))
+    labels = rng.multinomial(1, softmax(logits, axis=1)).argmax(axis=1)
     assert temperature(logits / 5, labels, (0.1, 50)) == pytest.approx(5, rel=0.06)
 
 
 def test_heads_side_by_side_add_their_logits():
-    heads = [LinearHead(*(RNG.normal(size=s) for s in (n, (n, 3), 3))) for n in (4, 6)]
-    features = RNG.normal(size=(5, 10))
+    rng = np.random.default_rng(0)
+    heads = [LinearHead(*(rng.normal(size=s) for s in (n, (n, 3), 3))) for n in (4, 6)]
+    features = rng.normal(size=(5, 10))
     expected = heads[0].logits(features[:, :4]) + heads[1].logits(features[:, 4:])
     np.testing.assert_allclose(side_by_side(heads).logits(features), expected, atol=1e-5)
 
