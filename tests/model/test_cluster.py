@@ -46,7 +46,9 @@ def client():
 
 
 @pytest.fixture
-def address(client):
+def address(client, monkeypatch):
+    # The scheduler shares this process, which a collection or a busy core can hold up for seconds.
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 60)
     client.wait_for_workers(2, timeout=300)
     return client.scheduler.address
 
