@@ -24,6 +24,7 @@ export async function enter(step) {
   keepWhatFits();
   count();
   const pictures = [...$("groups").querySelectorAll("img")];
+  for (const picture of pictures) picture.loading = "eager"; // Else a hidden one never comes.
   await Promise.allSettled(pictures.map((picture) => picture.decode())); // None is accepted unseen.
 }
 
