@@ -77,7 +77,7 @@ def float_rate() -> float:
 def network(options: argparse.Namespace) -> Figures:
     """Milliseconds an image, in interleaved rounds."""
     paths, timers = spread(find_images(options.set), IMAGES), {}
-    for budget, engine in ("quick", ""), ("default", "int8"), ("default", ""):
+    for budget, engine in ("quick", ""), ("best", ""), ("default", "int8"), ("default", ""):
         settings = ModelSettings(cache_dir=str(options.work / "network"), engine=engine)
         model = auto_model(budget, settings)
         pixels = np.stack([one.pixels for one in model.preprocess.prepare(paths)])

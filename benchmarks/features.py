@@ -18,9 +18,14 @@ from fc_tf.model.model import Model
 
 class Features:
     def __init__(
-        self, folder: Path, work: Path, change: Callable[[Model], Model] = lambda model: model
+        self,
+        folder: Path,
+        work: Path,
+        budget: str = "default",
+        change: Callable[[Model], Model] = lambda model: model,
     ) -> None:
-        settings = FitSettings(data_dir=str(folder), cache_dir=str(work / "cache"), engine=ENGINE)
+        cache = str(work / "cache")
+        settings = FitSettings(data_dir=str(folder), cache_dir=cache, engine=ENGINE, budget=budget)
         self.name, self.recipe = folder.name, blend.Blend(settings, descriptions={})
         self.recipe.frozen = change(self.recipe.frozen)
         sample = self.recipe.embed(settings.partition().dataset)

@@ -13,7 +13,7 @@ from fc_tf.model.load import ModelSettings, auto_model
 from fc_tf.model.model import Model
 from fc_tf.utils.files import replacing
 
-ENGINE = "int8"
+ENGINE = "int8_avx2"
 """Not `auto`, so that the figures do not depend on the processor."""
 STRANGERS = 50
 _FITTED_PARTS = "preprocess", "head", "card", "exemplars", "findings"

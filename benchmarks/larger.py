@@ -48,13 +48,13 @@ def main() -> None:
 
     BUDGETS["large"], cache = CANDIDATE, str(options.work / "cache")
     recipes = {
-        one: Blend(FitSettings(budget=one, cache_dir=cache), {}) for one in ("default", "large")
+        one: Blend(FitSettings(budget=one, cache_dir=cache), {}) for one in ("best", "large")
     }
     scores: Scores = defaultdict(dict)
     for folder in options.sets:
         for name, recipe in recipes.items():
             scores[name] |= fold_scores(recipe, folder)
-        table = with_margins(by_set(scores), "default").fillna(0)
+        table = with_margins(by_set(scores), "best").fillna(0)
         print(table.to_string(), flush=True)
         content = {"format": FORMAT, "balanced_accuracy": table.to_dict("index")}
         write_json(RESULTS.with_name("larger.json"), content)

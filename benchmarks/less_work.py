@@ -10,9 +10,9 @@ import argparse
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.features import Features, balanced_accuracy
 from benchmarks.suite import RESULTS, Scores, by_set, with_margins
@@ -21,18 +21,16 @@ from fc_tf.data.images.decoder import Pixels
 from fc_tf.data.images.preprocess import Preprocess
 from fc_tf.data.readers.walk import subfolders
 from fc_tf.model.encoder import Encoder
-from fc_tf.model.engines import INT8_AVX2
+from fc_tf.model.engines import INT8
 from fc_tf.model.engines.graph import Node
 from fc_tf.model.engines.interpreter import Interpreter
 from fc_tf.model.engines.litert_graph import LiteGraph
 from fc_tf.model.engines.vit import Vit
 from fc_tf.model.head import Floats
-from fc_tf.model.load import BUDGETS
 from fc_tf.model.model import Model
 from fc_tf.utils.files import write_json
 
 FORMAT = 1
-ROWS_AT_192 = 0, 1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13
 MERGED_FROM, LAST_BLOCK = 6, 10
 
 
@@ -84,28 +82,24 @@ class Shortened(Model):
         return Interpreter(graph.finish({"features": features}))
 
 
-def on_encoder(model: Model, encoder: Encoder) -> Model:
-    encoders, preprocess = (replace(encoder, intermediates=True),), Preprocess(encoder.image_size)
-    return replace(model, preprocess=preprocess, encoders=encoders, engine=INT8_AVX2)
-
-
-def thinned(rows: tuple[int, ...], model: Model) -> Model:
-    return on_encoder(model, model.encoders[0].thinned(rows))
+def on_int8(model: Model) -> Model:
+    return model.on_engine(INT8)
 
 
 def interpolated(size: int, model: Model) -> Model:
-    settings = BackboneSettings.choose(model.encoders[0].backbone, size)
-    return on_encoder(model, Encoder.pretrained(settings))
+    encoder = Encoder.pretrained(BackboneSettings.choose(model.encoders[0].backbone, size))
+    encoders = (replace(encoder, intermediates=True),)
+    return replace(model, preprocess=Preprocess(size), encoders=encoders)
 
 
-WAYS: dict[str, Callable[[Model], Model]] = {
-    "int8": lambda model: model,
-    "int8, tokens merged": functools.partial(Shortened.of, Merging),
-    "int8, ten blocks": functools.partial(Shortened.of, Stopping),
-    "int8_avx2": lambda model: model.on_engine(INT8_AVX2),
-    "int8_avx2, quick": functools.partial(thinned, BUDGETS["quick"].kept_rows),
-    "int8_avx2, 192 px": functools.partial(thinned, ROWS_AT_192),
-    "int8_avx2, 160 px interpolated": functools.partial(interpolated, 160),
+WAYS: dict[str, dict[str, Any]] = {
+    "best": {"budget": "best"},
+    "default": {"budget": "default"},
+    "quick": {"budget": "quick"},
+    "160 px, interpolated": {"budget": "best", "change": functools.partial(interpolated, 160)},
+    "best, on int8": {"budget": "best", "change": on_int8},
+    "tokens merged": {"budget": "best", "change": functools.partial(Shortened.of, Merging)},
+    "ten blocks": {"budget": "best", "change": functools.partial(Shortened.of, Stopping)},
 }
 
 
@@ -116,13 +110,13 @@ def main() -> None:
     options = parser.parse_args()
 
     scores: Scores = defaultdict(dict)
-    for name, change in WAYS.items():
+    for name, way in WAYS.items():
         for folder in subfolders(options.sets):
-            features = Features(folder, options.work, change)
+            features = Features(folder, options.work, **way)
             for fold, given in features.folds():
-                own = features.blended(given, names="ten blocks" not in name)
+                own = features.blended(given, names=name != "ten blocks")
                 scores[name][fold] = balanced_accuracy(features.sample.labels[~given], own)
-        table = with_margins(by_set(scores), "int8")
+        table = with_margins(by_set(scores), "best")
         print(table.T.to_string(), flush=True)
         content = {"format": FORMAT, "balanced_accuracy": table.to_dict("index")}
         write_json(RESULTS.with_name("less_work.json"), content)

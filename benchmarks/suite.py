@@ -41,14 +41,19 @@ Scores = dict[str, dict[str, float]]
 """For each contender, each fold's balanced accuracy."""
 
 
-def contenders(features: Features, work: Path) -> Iterator[tuple[str, str, Array, Array]]:
-    """For each fold and contender, the held-out labels and its scores."""
-    labels, (output, *_), classes = features.sample.labels, features.views, len(features.names)
+def contenders(
+    features: Features, folder: Path, work: Path
+) -> Iterator[tuple[str, str, Array, Array]]:
+    """For each fold and contender, the held-out labels and its scores.
+
+    Rivals have SigLIP 2 at its own size, as `budget=best` has.
+    """
+    full = Features(folder, work, "best")
+    labels, (output, *_), classes = full.sample.labels, full.views, len(full.names)
     dinov2 = fc_tf.load("dinov2_small", image_size=168, engine="int8", cache_dir=work / "cache")
     dinov2 = replace(dinov2, encoders=(replace(dinov2.encoders[0], intermediates=True),))
     pixels = [
-        one.pixels
-        for one in features.recipe.frozen.preprocess.prepare(features.sample.dataset.images)
+        one.pixels for one in full.recipe.frozen.preprocess.prepare(full.sample.dataset.images)
     ]
     second = in_blocks(dinov2.features(np.stack(pixels)), dinov2.widths)
 
@@ -66,7 +71,7 @@ def contenders(features: Features, work: Path) -> Iterator[tuple[str, str, Array
             "logistic regression": logistic.fit(output[given], labels[given]).predict_proba(
                 output[~given]
             ),
-            FORMER: ridges([*features.views, *second], given) + former_prior,
+            FORMER: ridges([*full.views, *second], given) + former_prior,
             "without the shifts": features.blended(given, shifts=False),
             "without the names": features.blended(given, names=False),
             "with DINOv2-S": (2 * default + ridges(second, given)) / 3,
@@ -158,7 +163,7 @@ def main() -> None:
         scores[DEFAULT][fold.name] = reports[fold]["targets"][fold.target]["balanced_accuracy"]
     for folder in subfolders(options.sets):
         features = Features(folder, options.work)
-        for fold, name, labels, own in contenders(features, options.work):
+        for fold, name, labels, own in contenders(features, folder, options.work):
             scores[name][fold] = balanced_accuracy(labels, own)
         episodes.append(
             {fold: Episode(features, given, ~given) for fold, given in features.folds()}

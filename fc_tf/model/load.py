@@ -35,8 +35,8 @@ class Budget(NamedTuple):
 BUDGETS = {
     # SigLIP 2's position embeddings stand out at the ends of rows 2, 3, 10 and 11.
     "quick": Budget("siglip2_base", 224, kept_rows=(0, 2, 3, 5, 6, 7, 8, 10, 11, 13)),
-    "default": Budget("siglip2_base", 224),
-    "best": Budget("siglip2_base", 224),  # Nothing slower has been shown to be more accurate.
+    "default": Budget("siglip2_base", 224, kept_rows=(0, 1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13)),
+    "best": Budget("siglip2_base", 224),
 }
 
 

@@ -162,9 +162,7 @@ def test_a_transformer_predicts_and_is_saved_without_tensorflow_or_a_cache(tiny,
 
 
 @pytest.mark.parametrize("engine", ["litert", "int8_avx2"])
-def test_a_worker_forked_after_predicting_answers_alike(
-    engine, tiny, tmp_path, monkeypatch
-):
+def test_a_worker_forked_after_predicting_answers_alike(engine, tiny, tmp_path, monkeypatch):
     script = """
 import os, sys, numpy as np, fc_tf
 model = fc_tf.load(sys.argv[1], engine=sys.argv[3], cache_dir=sys.argv[2])
