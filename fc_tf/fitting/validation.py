@@ -19,7 +19,7 @@ _MAX_SOURCE_FOLDS = 8
 _MAX_LOGITS = 2 * 10**7
 """With thousands of classes, only a sample of the held-out images is scored."""
 
-GAIN, REACH = 0.07, 0.32
+GAIN, REACH = 0.07, 0.31
 """As angles: what one more source adds, and half the range. `benchmarks.suite` fits both."""
 
 

@@ -115,8 +115,7 @@ class Encoder:
     def thinned(self, rows: tuple[int, ...]) -> "Encoder":
         """A transformer for smaller images, with these rows of its position embeddings.
 
-        Columns are evenly spaced. Interpolation would blur the few embeddings that stand out, and
-        move the features more.
+        Columns are evenly spaced. Interpolation would blur the few embeddings that stand out.
         """
         assert self.transformer
         weights = _thinned(self.weights, self.transformer, rows)

@@ -10,7 +10,7 @@ import fc_tf
 from fc_tf.cli import execute
 from fc_tf.fitting import blend, names, shifts
 from fc_tf.model.engines.interpreter import Interpreter
-from fc_tf.model.load import BUDGETS, Budget
+from fc_tf.model.load import BUDGETS, Budget, ModelSettings, auto_model
 
 
 @pytest.fixture
@@ -48,6 +48,18 @@ def test_the_default_goes_from_folders_to_answers(tmp_path, paint, monkeypatch, 
     assert words.predict("photos/shop")["label"].tolist() == ["SKU-2", "SKU-1"]
     taught = words.adapt("photos/shop", labelled=(["photos/shop/blue/0.png"], ["SKU-3"]))
     assert taught.predict("photos/shop")["label"].tolist() == ["SKU-3", "SKU-1"]
+
+
+@pytest.mark.parametrize(("budget", "size"), [("quick", 160), ("default", 192), ("best", 224)])
+def test_each_budget_keeps_the_position_embeddings_that_stand_out(budget, size):
+    def outliers(model):
+        positions = model.encoders[0].weights.read()["embeddings.position_embeddings.weight"]
+        lengths = np.linalg.norm(positions.reshape(-1, 768), axis=1)
+        return sorted(lengths[lengths > 1.15 * np.median(lengths)])
+
+    model = auto_model(budget, ModelSettings())
+    assert model.preprocess.size == size
+    assert outliers(model) == outliers(fc_tf.load("siglip2_base")) != []
 
 
 def test_a_colour_that_marks_a_class_in_one_source_alone_is_ignored(small, monkeypatch):
