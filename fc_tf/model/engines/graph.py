@@ -17,9 +17,9 @@ from fc_tf.model.head import Array
 AXES = 4
 Shape = tuple[int, ...]
 
-MIXED = 16
 _ROTATION = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 4) / 4
-"""Hadamard's matrix of that size."""
+"""Hadamard's matrix, of 16 by 16."""
+_MIXED = len(_ROTATION)
 
 
 class Node(NamedTuple):
@@ -126,13 +126,22 @@ class Graph(ABC):
         bias = np.zeros(len(kernel)) if bias is None else bias
         return Node(self._dense(x, kernel, bias, exact, shape), shape)
 
+    def _may_round(self, x: Node, exact: bool) -> bool:
+        """Whether a graph of 8 bits takes this product in them."""
+        return not exact and not x.shape[-1] % _MIXED and self._gains(x)
+
+    def _gains(self, x: Node) -> bool:
+        """Whether 8 bits are worth their error. They make a single row no faster."""
+        return x.shape[0] > 1
+
     def _rotated(self, x: Node, kernel: Array) -> tuple[Node, Array]:
         """A row is rounded on a scale that its largest value sets, and in a transformer a few
         channels dwarf the rest. Rotating rows and kernel alike spreads those over their
         neighbours, and leaves the product as it is (Ashkboos et al. 2024, QuaRot).
         """
-        rows = self.reshape(self.dense(self.reshape(x, -1, MIXED), _ROTATION, exact=True), *x.shape)
-        return rows, (kernel.reshape(-1, MIXED) @ _ROTATION).reshape(kernel.shape)
+        rows = self.dense(self.reshape(x, -1, _MIXED), _ROTATION, exact=True)
+        kernel = (kernel.reshape(-1, _MIXED) @ _ROTATION).reshape(kernel.shape)
+        return self.reshape(rows, *x.shape), kernel
 
     def _reduced(self, name: str, x: Node, axis: int) -> Node:
         axis %= len(x.shape)

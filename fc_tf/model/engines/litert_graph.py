@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools.flatbuffer_utils import convert_object_to_bytearray
 from flatbuffers.builder import BuilderSizeError
 
-from fc_tf.model.engines.graph import MIXED, Graph, Node, Operand, Shape, padded
+from fc_tf.model.engines.graph import Graph, Node, Operand, Shape, padded
 from fc_tf.model.head import Array
 from fc_tf.utils.errors import UserError
 
@@ -85,7 +85,7 @@ class LiteGraph(Graph):
         return self._op("BATCH_MATMUL", inputs, padded(shape), options)
 
     def _dense(self, x: Node, kernel: Array, bias: Array, exact: bool, shape: Shape) -> int:
-        is_rounded = self.int8 and not exact and not x.shape[-1] % MIXED and self._gains(x)
+        is_rounded = self.int8 and self._may_round(x, exact)
         if is_rounded:
             x, kernel = self._rotated(x, kernel)
             weights = self._rounded(kernel)
@@ -96,10 +96,6 @@ class LiteGraph(Graph):
         options.asymmetricQuantizeInputs = is_rounded
         version = _PER_CHANNEL_VERSION if is_rounded else _KEEPING_AXES_VERSION
         return self._op("FULLY_CONNECTED", inputs, padded(shape), options, version)
-
-    def _gains(self, x: Node) -> bool:
-        """Whether 8 bits are worth their error. They make a single row no faster."""
-        return x.shape[0] > 1
 
     def _rounded(self, kernel: Array) -> int:
         scales = np.maximum(abs(kernel).max(axis=1), 1e-12).astype(np.float32) / 127

@@ -7,7 +7,7 @@ Runtime's own operations, so it is no export.
 import numpy as np
 from onnx import helper
 
-from fc_tf.model.engines.graph import MIXED, Node, Shape
+from fc_tf.model.engines.graph import Node, Shape
 from fc_tf.model.engines.onnx_graph import OnnxGraph
 from fc_tf.model.head import Array
 
@@ -38,7 +38,7 @@ class RuntimeGraph(OnnxGraph):
         return self._op("FastGelu" if approximate else "Gelu", x.tensor, domain=_OWN)
 
     def _dense(self, x: Node, kernel: Array, bias: Array, exact: bool, shape: Shape) -> int:
-        if exact or not self.int8 or x.shape[0] == 1 or x.shape[-1] % MIXED:
+        if not (self.int8 and self._may_round(x, exact)):
             return super()._dense(x, kernel, bias, exact, shape)
         x, kernel = self._rotated(x, kernel)
         # The operation rounds all rows on one scale, so each is first divided by its largest.
